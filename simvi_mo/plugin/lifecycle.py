@@ -1,0 +1,80 @@
+"""The core's side of the contract: fit a copy of a modality, store it, and bring it back."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+from simvi_mo.errors import PluginError
+from simvi_mo.plugin import registry
+from simvi_mo.plugin.contract import Modality
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+# Classes that callers passed as instances, so that this process can restore them without being told again.
+_given_classes: dict[str, type[Modality]] = {}
+
+
+def resolve(choice: str | Modality) -> Modality:
+    """Give an unshared instance for a name or for the caller's own instance."""
+    if isinstance(choice, str):
+        return registry.modality(choice)
+    if isinstance(choice, type):
+        raise PluginError(f"Pass an instance, not a class: {choice.__name__}().")
+    registry.require_compatible(type(choice), type(choice).__name__)
+    _given_classes[_class_path(type(choice))] = type(choice)
+    return deepcopy(choice)
+
+
+def fit_modality(modality: Modality, adata: AnnData, seed: int) -> None:
+    modality.state = {}
+    modality.features = list(adata.var_names)
+    modality.validate(adata)
+    modality.fit(adata, seed)
+
+
+def describe(modality: Modality) -> dict[str, Any]:
+    """Give arrays and JSON from which `restore` rebuilds a fitted modality."""
+    cls = type(modality)
+    entries = (entry for rivals in registry.installed().values() for entry in rivals)
+    entry = next((entry for entry in entries if _provides(entry.module, entry.attr, cls)), None)
+    return {
+        "name": entry and entry.name,
+        "package": entry and registry.package_of(entry),
+        "class": _class_path(cls),
+        "options": {name: getattr(modality, name) for name in registry.option_names(cls)},
+        "features": modality.features,
+        "state": modality.state,
+    }
+
+
+def restore(description: dict[str, Any], key: str, given: str | Modality | None = None) -> Modality:
+    """Rebuild a modality from an installed entry point or the caller's instance, never by importing a stored name."""
+    name = description["name"]
+    if given is not None:
+        modality = resolve(given)
+    elif name in registry.installed():
+        modality = registry.modality(name, **description["options"])
+    elif description["class"] in _given_classes:
+        modality = _given_classes[description["class"]](**description["options"])
+    else:
+        install = f"Install it with `pip install {description['package']}`, or pass" if name else "Pass"
+        raise PluginError(
+            f"{key!r} was fitted with the plugin {name or description['class']!r}, which is not installed. "
+            f"{install} an instance as modalities={{{key!r}: ...}}."
+        )
+    for option, value in description["options"].items():
+        # New data may keep the same measurements in another layer; other options shaped the fitted state.
+        if given is None or option != "layer":
+            setattr(modality, option, value)
+    modality.features, modality.state = description["features"], description["state"]
+    return modality
+
+
+def _provides(module: str, attribute: str, cls: type) -> bool:
+    return attribute == cls.__qualname__ and f"{cls.__module__}.".startswith(f"{module}.")
+
+
+def _class_path(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"

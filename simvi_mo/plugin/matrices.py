@@ -1,0 +1,80 @@
+"""Operations on cells × features matrices that keep sparse ones sparse."""
+
+import warnings
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from scipy import sparse
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
+
+
+def as_csr(values: Any) -> sparse.csr_matrix:
+    """Copy any in-memory matrix into one canonical form, so that its storage cannot change a result."""
+    if sparse.issparse(values):
+        result = sparse.csr_matrix(values, dtype=np.float32, copy=True)
+    else:
+        result = sparse.csr_matrix(np.asarray(values, np.float32))
+    result.sum_duplicates()
+    result.eliminate_zeros()
+    return result
+
+
+def dense(values: Matrix) -> np.ndarray:
+    """Give a float32 array. Meant for chunks, not for whole count matrices."""
+    return np.asarray(values if isinstance(values, np.ndarray) else values.toarray(), np.float32)
+
+
+def row_totals(values: Matrix) -> np.ndarray:
+    """Sum each cell's values."""
+    return np.asarray(values.sum(1), np.float32).ravel()
+
+
+def log_normalise(counts: sparse.csr_matrix, totals: np.ndarray, target_total: float) -> sparse.csr_matrix:
+    """Give ``log1p(counts / totals * target_total)``."""
+    scale = (target_total / np.maximum(totals, 1e-6)).astype(np.float32)
+    values = np.log1p(counts.data * np.repeat(scale, np.diff(counts.indptr)))
+    return sparse.csr_matrix((values, counts.indices, counts.indptr), counts.shape)
+
+
+def column_moments(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Give each column's mean and variance."""
+    if isinstance(values, np.ndarray):
+        return values.mean(0, np.float64), values.var(0, np.float64)
+    n_cells, n_columns = values.shape
+    mean = np.bincount(values.indices, values.data, n_columns) / n_cells
+    return mean, np.maximum(np.bincount(values.indices, values.data**2, n_columns) / n_cells - mean**2, 0)
+
+
+def as_operator(values: Matrix) -> torch.Tensor:
+    """View a matrix as a tensor, whose sparse product is threaded and faster than SciPy's."""
+    if isinstance(values, np.ndarray):
+        return torch.from_numpy(np.require(values, np.float32, "W"))
+    parts = (torch.from_numpy(part) for part in (values.indptr, values.indices, np.asarray(values.data, np.float32)))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # "beta state"
+        return torch.sparse_csr_tensor(*parts, size=values.shape, check_invariants=False)  # type: ignore[misc]
+
+
+def leading_components(values: Matrix, n_components: int, seed: int, centre: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """Find principal axes by seeded subspace iteration.
+
+    Returns
+    -------
+    Loadings (columns × components), and the root mean square of the cells' scores on each.
+    """
+    n_cells, n_columns = values.shape
+    n_components = min(n_components, n_cells, n_columns)
+    mean = torch.from_numpy(column_moments(values)[0] * centre).float()
+    rows = as_operator(values)
+    columns = rows.T if isinstance(values, np.ndarray) else as_operator(values.T.tocsr())
+    width = min(n_components + 16, n_columns)
+    basis = torch.randn(n_columns, width, generator=torch.Generator().manual_seed(seed))
+    for _ in range(5):
+        scores = rows @ basis - mean @ basis
+        basis = torch.linalg.qr(columns @ scores - torch.outer(mean, scores.sum(0))).Q.contiguous()
+    scores = (rows @ basis - mean @ basis).double()
+    variances, rotation = torch.linalg.eigh(scores.T @ scores / n_cells)
+    loadings = (basis @ rotation.flip(1)[:, :n_components].float()).numpy()
+    loadings *= np.sign(loadings[np.abs(loadings).argmax(0), np.arange(n_components)])
+    return loadings, variances.flip(0)[:n_components].clamp_min(0).sqrt().float().numpy()

@@ -1,0 +1,64 @@
+"""Find modalities by name among installed entry points, importing only the one asked for."""
+
+from collections import defaultdict
+from dataclasses import fields
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from simvi_mo.errors import PluginError, not_found
+from simvi_mo.plugin.contract import API_VERSION, Modality
+
+GROUP = "simvi_mo.modalities"
+
+
+def installed() -> dict[str, list[EntryPoint]]:
+    """List entry points by name, without importing any."""
+    found = defaultdict(list)
+    for entry in entry_points(group=GROUP):
+        found[entry.name].append(entry)
+    return dict(sorted(found.items()))
+
+
+def package_of(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
+
+
+def modality(name: str, /, **options: Any) -> Modality:
+    """Make an installed modality with options, as in ``modality("rna", layer="counts")``."""
+    cls = modality_class(name)
+    for option in options.keys() - option_names(cls):
+        raise not_found(option, f"the options of modality {name!r}", option_names(cls))
+    return cls(**options)
+
+
+def option_names(cls: type[Modality]) -> list[str]:
+    return [field.name for field in fields(cls) if field.init]
+
+
+def modality_class(name: str) -> type[Modality]:
+    available = installed()
+    if name not in available:
+        remedy = "Install the package that provides it, or pass a Modality instance."
+        raise PluginError(str(not_found(name, "the installed modalities", available, remedy)))
+    entry, *rivals = available[name]
+    if rivals:
+        packages = " and ".join(sorted(package_of(each) for each in available[name]))
+        raise PluginError(f"The modality {name!r} is provided by both {packages}. Uninstall one, or pass an instance.")
+    source = f"The modality {name!r} from {package_of(entry)}"
+    try:
+        cls = entry.load()
+    except Exception as error:
+        raise PluginError(f"{source} failed to import: {error!r}. Repair or reinstall that package.") from error
+    require_compatible(cls, source)
+    return cls
+
+
+def require_compatible(cls: Any, source: str) -> None:
+    if not (isinstance(cls, type) and issubclass(cls, Modality)):
+        raise PluginError(f"{source} is not a subclass of simvi_mo.plugin.Modality. Make it one.")
+    version = getattr(cls, "api_version", None)
+    if not isinstance(version, int):
+        raise PluginError(f"{source} declares no API version. Add `api_version = {API_VERSION}` to its class.")
+    if version != API_VERSION:
+        remedy = "Install a newer simvi-mo" if version > API_VERSION else "Install a newer release of the plugin"
+        raise PluginError(f"{source} is written for plugin API {version}, but this is API {API_VERSION}. {remedy}.")

@@ -1,0 +1,14 @@
+"""Progress bars and the package's logger."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm.auto import tqdm
+
+logger = logging.getLogger("simvi_mo")
+
+
+def progress(steps: Iterable[Any], label: str, *, show: bool = True) -> tqdm:
+    """Wrap `steps` in a bar that appears only once they take a while."""
+    return tqdm(steps, desc=label, delay=2, mininterval=1, leave=False, disable=not show)
