@@ -4,10 +4,10 @@ from simvi_mo.errors import InputError
 from simvi_mo.plugin.contract import API_VERSION, Modality
 from simvi_mo.plugin.counts import require_counts
 from simvi_mo.plugin.decoders import GaussianDecoder, Target
-from simvi_mo.plugin.matrices import Matrix, column_moments, leading_components, log_normalise, row_totals
+from simvi_mo.plugin.matrices import Matrix, column_moments, leading_components, log_normalise, project, row_totals
 from simvi_mo.plugin.registry import modality
 
 __all__ = [
     "API_VERSION", "GaussianDecoder", "InputError", "Matrix", "Modality", "Target", "column_moments",
-    "leading_components", "log_normalise", "modality", "require_counts", "row_totals",
+    "leading_components", "log_normalise", "modality", "project", "require_counts", "row_totals",
 ]  # fmt: skip

@@ -42,6 +42,8 @@ class Modality(ABC):
     compressible: ClassVar[bool] = True
     #: Whether sparse targets reach the decoder as coalesced COO tensors, and not as dense ones.
     sparse_targets: ClassVar[bool] = False
+    #: Option defaults by preset. A preset other than the default trains on the modalities that list it.
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
 
     layer: str | None = None
     loss_weight: float = 1.0

@@ -56,6 +56,11 @@ def as_operator(values: Matrix) -> torch.Tensor:
         return torch.sparse_csr_tensor(*parts, size=values.shape, check_invariants=False)  # type: ignore[misc]
 
 
+def project(values: Matrix, loadings: np.ndarray) -> np.ndarray:
+    """Give ``values @ loadings`` as a float32 array."""
+    return (as_operator(values) @ as_operator(loadings).contiguous()).numpy()
+
+
 def leading_components(values: Matrix, n_components: int, seed: int, centre: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """Find principal axes by seeded subspace iteration.
 

@@ -1,0 +1,95 @@
+"""Chromatin accessibility: TF-IDF and latent semantic indexing, with a Gaussian likelihood on the components."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from simvi_mo.plugin import (
+    GaussianDecoder,
+    InputError,
+    Matrix,
+    Modality,
+    column_moments,
+    leading_components,
+    log_normalise,
+    project,
+    row_totals,
+)
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@dataclass(kw_only=True, eq=False)
+class ATAC(Modality):
+    """Peak counts, raw or binarised. Writes ``X_lsi``.
+
+    Effects on peaks are estimated on ``log1p`` of counts scaled to the median total.
+
+    Parameters
+    ----------
+    n_components
+        LSI components. None is dropped: depth is adjusted for as a covariate.
+    """
+
+    api_version = 1
+
+    n_components: int = 50
+
+    def __post_init__(self) -> None:
+        if self.n_components < 2:
+            raise InputError("n_components must be at least 2.")
+
+    def validate(self, adata: AnnData) -> None:
+        super().validate(adata)
+        if (self.matrix(adata).data < 0).any():
+            raise InputError("TF-IDF needs peak counts, but some values are negative. Pass the raw counts' layer.")
+
+    def fit(self, adata: AnnData, seed: int) -> None:
+        counts = self.matrix(adata)
+        totals = row_totals(counts)
+        mean_counts = column_moments(counts)[0]
+        idf = np.divide(1, mean_counts, out=np.zeros_like(mean_counts), where=mean_counts > 0).astype(np.float32)
+        weighted = tf_idf(counts, idf)
+        loadings, _ = leading_components(weighted, self.n_components, seed, centre=False)
+        scores = project(weighted, loadings)
+        # In units of the median component, which is mostly noise.
+        scale = float(np.median(scores.std(0))) or 1.0
+        self.state = {
+            "median_total": float(np.median(totals[totals > 0])),
+            "idf": idf,
+            "loadings": loadings / scale,
+            "centre": scores.mean(0) / scale,
+        }
+
+    def lsi(self, adata: AnnData) -> np.ndarray:
+        """Project cells onto the fitted components."""
+        return project(tf_idf(self.matrix(adata), self.state["idf"]), self.state["loadings"]) - self.state["centre"]
+
+    def covariates(self, adata: AnnData) -> np.ndarray:
+        return np.log1p(row_totals(self.matrix(adata)))[:, None]
+
+    def encoder_input(self, adata: AnnData) -> Matrix:
+        return self.lsi(adata)
+
+    def target(self, adata: AnnData) -> dict[str, Matrix]:
+        return {"x": self.lsi(adata)}
+
+    def outcome(self, adata: AnnData, covariates: np.ndarray) -> Matrix:
+        return log_normalise(self.matrix(adata), np.expm1(covariates[:, 0]), self.state["median_total"])
+
+    def representations(self, adata: AnnData) -> dict[str, np.ndarray]:
+        return {"X_lsi": self.lsi(adata)}
+
+    def decoder(self, n_hidden: int) -> GaussianDecoder:
+        return GaussianDecoder(n_hidden, len(self.state["centre"]), min_scale=0.7)
+
+
+def tf_idf(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
+    """Give ``log1p(1e4 * count / cell total * idf)``, the formula of Signac."""
+    weighted = sparse.csr_matrix((counts.data * idf[counts.indices], counts.indices, counts.indptr), counts.shape)
+    return log_normalise(weighted, row_totals(counts), 1e4)

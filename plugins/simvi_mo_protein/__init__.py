@@ -1,0 +1,89 @@
+"""Antibody counts or intensities, with a Gaussian likelihood after a stored transform."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
+
+import numpy as np
+
+from simvi_mo.plugin import GaussianDecoder, InputError, Matrix, Modality, log_normalise, row_totals
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+Transform = Literal["auto", "log_share", "clr", "arcsinh", "none"]
+# In a smaller panel the total is mostly biology, so dividing by it would move every marker.
+_MIN_PANEL_FOR_TOTALS = 10
+
+
+@dataclass(kw_only=True, eq=False)
+class Protein(Modality):
+    """Protein abundance. Effects are estimated on the transformed values.
+
+    Parameters
+    ----------
+    transform
+        ``"log_share"``: ``log1p`` of counts scaled to the median total. ``"clr"``: ``log1p`` centred within each cell.
+        ``"arcsinh"``: of each intensity over a fifth of its marker's median. ``"none"``: the values as they are.
+        ``"auto"`` picks ``"none"`` if a value is negative, ``"log_share"`` for whole numbers in a panel of ten or
+        more, and otherwise ``"arcsinh"``.
+    """
+
+    api_version = 1
+
+    transform: Transform = "auto"
+
+    def __post_init__(self) -> None:
+        if self.transform not in get_args(Transform):
+            raise InputError(f"transform={self.transform!r} is unknown. Use one of {get_args(Transform)}.")
+
+    def validate(self, adata: AnnData) -> None:
+        super().validate(adata)
+        transform = self.state.get("transform", self.transform)
+        if transform in ("log_share", "clr") and (self.matrix(adata).data < 0).any():
+            raise InputError(f"The {transform!r} transform needs counts, but some values are negative. Pass raw counts.")
+
+    def fit(self, adata: AnnData, seed: int) -> None:
+        raw = self.matrix(adata).toarray()
+        self.state = {
+            "transform": _suitable_transform(raw) if self.transform == "auto" else self.transform,
+            "median_total": float(np.median(raw.sum(1))),
+            "cofactor": np.array([np.median(x[x > 0]) / 5 if (x > 0).any() else 1 for x in raw.T], np.float32),
+        }
+        values = self.outcome(adata, self.covariates(adata))
+        spread = values.std(0)
+        self.state |= {"centre": values.mean(0), "scale": np.where(spread > 1e-6, spread, 1).astype(np.float32)}
+
+    def covariates(self, adata: AnnData) -> np.ndarray:
+        if self.state["transform"] == "log_share":
+            return np.log1p(row_totals(self.matrix(adata)))[:, None]
+        if self.state["transform"] == "clr":
+            return row_totals(self.matrix(adata).log1p())[:, None] / adata.n_vars
+        return super().covariates(adata)
+
+    def outcome(self, adata: AnnData, covariates: np.ndarray) -> np.ndarray:
+        raw = self.matrix(adata)
+        match self.state["transform"]:
+            case "log_share":
+                return log_normalise(raw, np.expm1(covariates[:, 0]), self.state["median_total"]).toarray()
+            case "clr":
+                return np.log1p(raw.toarray()) - covariates
+            case "arcsinh":
+                return np.arcsinh(raw.toarray() / self.state["cofactor"])
+        return raw.toarray()
+
+    def encoder_input(self, adata: AnnData) -> Matrix:
+        return (self.outcome(adata, self.covariates(adata)) - self.state["centre"]) / self.state["scale"]
+
+    def target(self, adata: AnnData) -> dict[str, Matrix]:
+        return {"x": self.encoder_input(adata)}
+
+    def decoder(self, n_hidden: int) -> GaussianDecoder:
+        return GaussianDecoder(n_hidden, len(self.features), min_scale=0.25)
+
+
+def _suitable_transform(raw: np.ndarray) -> str:
+    if (raw < 0).any():
+        return "none"
+    return "log_share" if raw.shape[1] >= _MIN_PANEL_FOR_TOTALS and (raw == raw.round()).all() else "arcsinh"

@@ -1,0 +1,1 @@
+"""Align cells across modalities, validate them, build the graph and cut tiles."""

@@ -1,0 +1,165 @@
+"""Find things by cell in a MuData or AnnData, wherever the user keeps them."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+from scipy import sparse
+
+from simvi_mo.errors import InputError, not_found
+
+Data: TypeAlias = AnnData | MuData
+
+
+def modalities_of(data: Data) -> dict[str, AnnData]:
+    """Give each modality by key. An AnnData is one modality with an empty key."""
+    if isinstance(data, MuData):
+        return dict(data.mod)
+    if isinstance(data, AnnData):
+        return {"": data}
+    raise InputError(f"Expected a MuData or an AnnData, not {type(data).__name__}. Load files with simvi_mo.io.read.")
+
+
+def pick_modality(data: Data, name: str | None) -> AnnData:
+    """Give the named modality. An AnnData answers to any name, and a lone modality to None."""
+    modalities = modalities_of(data)
+    if isinstance(data, AnnData) or (name is None and len(modalities) == 1):
+        return next(iter(modalities.values()))
+    if name is None:
+        raise InputError(f"Say which modality to use: one of {list(modalities)}.")
+    if name not in modalities:
+        raise not_found(name, "the modalities", modalities)
+    return modalities[name]
+
+
+def rows_in(data: Data, name: str | None) -> np.ndarray:
+    """Give each cell's row in a modality, or -1 where it has none."""
+    return match_cells(data.obs_names, pick_modality(data, name).obs_names, f"modality {name!r}")
+
+
+def match_cells(cells: pd.Index, other: pd.Index, what: str) -> np.ndarray:
+    """Give the position of each of `cells` in `other`, or -1."""
+    if cells.equals(other):
+        return np.arange(len(cells))
+    if not (cells.is_unique and other.is_unique):
+        raise InputError(
+            f"Barcodes repeat, and {what} lists other cells or another order, so they cannot be matched. "
+            "Make barcodes unique in every table, for example by prefixing the section."
+        )
+    rows = other.get_indexer(cells)
+    if len(cells) and (rows < 0).all():
+        raise InputError(
+            f"No barcode of {what} (such as {list(other[:2])}) is among the cells (such as {list(cells[:2])}). "
+            "Use the same prefixes and suffixes in both."
+        )
+    return rows
+
+
+def take_rows(values: np.ndarray, rows: np.ndarray, fill: float = np.nan) -> np.ndarray:
+    """Give ``values[rows]``, with `fill` where a row is -1."""
+    taken = values[rows]
+    taken[rows < 0] = fill
+    return taken
+
+
+def obs_keys(data: Data) -> list[str]:
+    tables = [data.obs, *(adata.obs for adata in modalities_of(data).values())]
+    return list(dict.fromkeys(key for table in tables for key in table.columns))
+
+
+def obs_column(data: Data, key: str) -> pd.Series:
+    """Give a column of the object's own ``obs`` or, failing that, of its modalities'. ``"rna:key"`` names one."""
+    if key in data.obs:
+        return data.obs[key]
+    modalities = modalities_of(data)
+    prefix, _, rest = str(key).partition(":")
+    holders = {prefix: rest} if prefix in modalities else dict.fromkeys(modalities, key)
+    merged = None
+    for name, column in holders.items():
+        if column not in modalities[name].obs:
+            continue
+        values = modalities[name].obs[column].reset_index(drop=True).reindex(rows_in(data, name)).reset_index(drop=True)
+        if merged is not None:
+            both = merged.notna() & values.notna()
+            if (merged[both].astype(object) != values[both].astype(object)).any():
+                raise InputError(f"The modalities disagree on obs[{key!r}]. Name one, as in '{name}:{key}'.")
+            values = merged.astype(object).where(merged.notna(), values.astype(object)).infer_objects()
+        merged = values
+    if merged is None:
+        raise not_found(key, "obs", obs_keys(data))
+    return merged.set_axis(data.obs_names).rename(key)
+
+
+def categories(data: Data, key: str | None) -> pd.Categorical:
+    """Give an obs column as text categories, or one category for all cells when `key` is None."""
+    if key is None:
+        return pd.Categorical.from_codes(np.zeros(data.n_obs, np.int8), pd.Index(["all"]))
+    codes, levels = pd.factorize(obs_column(data, key))
+    # In order of appearance, so that renaming or retyping the labels changes no result.
+    codes_by_text, names = pd.factorize(np.array([str(level) for level in levels], object))
+    return pd.Categorical.from_codes(np.append(codes_by_text, -1)[codes], pd.Index(names))
+
+
+def has_obsm(data: Data, key: str) -> bool:
+    return any(key in holder.obsm for holder in (data, *modalities_of(data).values()))
+
+
+def obsm_values(data: Data, key: str, remedy: str = "") -> np.ndarray:
+    """Give a float64 obsm matrix of the object or its modalities, with NaN rows for cells that have none."""
+    # A MuData keeps its membership masks in obsm, under the modalities' keys.
+    if key in data.obsm and key not in modalities_of(data):
+        return _numeric(data.obsm[key], key)
+    merged = None
+    for name, adata in modalities_of(data).items():
+        if key in adata.obsm:
+            values = take_rows(_numeric(adata.obsm[key], key), rows_in(data, name))
+            if merged is not None:
+                if merged.shape != values.shape or not np.allclose(*_where_both(merged, values), rtol=1e-5):
+                    raise InputError(f"The modalities disagree on obsm[{key!r}]. Put the right one in mdata.obsm.")
+                values = np.where(np.isnan(merged), values, merged)
+            merged = values
+    if merged is None:
+        known = [name for holder in (data, *modalities_of(data).values()) for name in holder.obsm]
+        raise not_found(key, "obsm", [name for name in known if name not in modalities_of(data)], remedy)
+    return merged
+
+
+def coordinates(data: Data, spatial_key: str = "spatial") -> np.ndarray:
+    """Give cells × 2 or 3 positions, NaN for cells without any."""
+    remedy = "Put each cell's x and y in obsm['spatial'], or name their slot with spatial_key."
+    xy = obsm_values(data, spatial_key, remedy)
+    if xy.shape[1] not in (2, 3):
+        raise InputError(f"obsm[{spatial_key!r}] has {xy.shape[1]} columns. Keep only x, y and, if there is one, z.")
+    return np.where(np.isfinite(xy).all(1, keepdims=True), xy, np.nan)
+
+
+def pairwise(data: Data, key: str) -> sparse.csr_matrix:
+    """Give an obsp matrix of the object or of one modality, in the object's cell order."""
+    if key in data.obsp:
+        return sparse.csr_matrix(data.obsp[key])
+    for name, adata in modalities_of(data).items():
+        if key in adata.obsp:
+            rows = rows_in(data, name)
+            cells = np.flatnonzero(rows >= 0)
+            pick = sparse.csr_matrix((np.ones(len(cells)), (cells, rows[cells])), (data.n_obs, adata.n_obs))
+            return pick @ sparse.csr_matrix(adata.obsp[key]) @ pick.T
+    raise not_found(key, "obsp", [name for holder in (data, *modalities_of(data).values()) for name in holder.obsp])
+
+
+def _where_both(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    both = ~np.isnan(first + second)
+    return first[both], second[both]
+
+
+def _numeric(values: Any, key: str) -> np.ndarray:
+    try:
+        if isinstance(values, pd.DataFrame):
+            values = values.to_numpy(np.float64, na_value=np.nan)
+        values = np.asarray(values.toarray() if sparse.issparse(values) else values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"obsm[{key!r}] is not numeric ({error}). Keep only its numeric columns.") from error
+    return values.reshape(len(values), -1)

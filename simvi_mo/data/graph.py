@@ -1,0 +1,155 @@
+"""Each cell's neighbours, within its own library and never across an empty gap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import Delaunay, KDTree
+
+from simvi_mo.errors import InputError
+
+#: Cumulative sizes of the first, second and fourth rings around a cell in a hexagonal packing.
+SHELLS = (6, 18, 60)
+#: An edge crosses a gap if it is this many times longer than a typical cell's longest one.
+GAP_FACTOR = 3.0
+MAX_MEAN_DEGREE = 500
+_CHUNK = 50_000
+
+
+@dataclass
+class Neighbours:
+    """Who surrounds whom. No cell is its own neighbour."""
+
+    #: Row i marks the cells that cell i attends to.
+    graph: sparse.csr_matrix
+    #: Cells × 60 of the wider surroundings, nearest first, padded with -1.
+    nearest: np.ndarray
+
+    def mean_operator(self, rows: slice | np.ndarray, start: int, stop: int) -> sparse.csr_matrix:
+        """Give the matrix that averages, for each of `rows`, its neighbours ranked `start` to `stop`."""
+        table = self.nearest[rows, start:stop]
+        counts = (table >= 0).sum(1)
+        weights = np.repeat(1 / np.maximum(counts, 1), counts).astype(np.float32)
+        indptr = np.append(0, counts.cumsum())
+        return sparse.csr_matrix((weights, table[table >= 0], indptr), (len(table), len(self.nearest)))
+
+
+def located_rows(xy: np.ndarray, library: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the rows of each library's cells that have coordinates."""
+    rows = np.flatnonzero(np.isfinite(xy).all(1) & (library >= 0))
+    rows = rows[np.argsort(library[rows], kind="stable")]
+    if len(rows):
+        yield from np.split(rows, np.flatnonzero(np.diff(library[rows])) + 1)
+
+
+def canonical(xy: np.ndarray) -> tuple[np.ndarray, float]:
+    """Put points on a fine integer grid, so that neither unit nor offset breaks ties. Also give the grid's step."""
+    shifted = xy - xy.min(0)
+    step = float(shifted.max()) / 2**24 or 1.0
+    return np.round(shifted / step), step
+
+
+def from_coordinates(
+    xy: np.ndarray, library: np.ndarray, method: str = "knn", n_neighbors: int = 10, radius: float | None = None
+) -> Neighbours:
+    """Link cells by ``"knn"``, ``"radius"`` or ``"delaunay"``.
+
+    Cells at one position are not linked: they are usually one cell listed twice, which would explain itself.
+    """
+    nearest = np.full((len(xy), SHELLS[-1]), -1, np.int32)
+    sources, targets = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
+    for rows in located_rows(xy, library):
+        points, step = canonical(xy[rows])
+        rows = rows.astype(np.int32)
+        tree = KDTree(points)
+        table, reach = _nearest_first(tree, max(n_neighbors, SHELLS[-1]), n_neighbors)
+        if method == "knn":
+            cell = np.repeat(np.arange(len(rows), dtype=np.int32), n_neighbors)
+            other = table[:, :n_neighbors].ravel()
+        else:
+            pairs = _within(tree, (radius or 0) / step) if method == "radius" else _delaunay_edges(points)
+            cell, other = np.concatenate([pairs, pairs[:, ::-1]]).T
+        length = np.sqrt(sum((axis[cell] - axis[other]) ** 2 for axis in points.T))
+        keep = (other >= 0) & (length > 0) & ((length <= reach) | (method == "radius"))
+        cell, other = cell[keep], other[keep]
+        sources.append(rows[cell])
+        targets.append(rows[other])
+        piece = connected_components(_adjacency(cell, other, len(rows)), directed=False)[1]
+        for start in range(0, len(rows), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            wide = table[part, : SHELLS[-1]]
+            nearest[rows[part]] = _keep_left(rows[wide], (wide >= 0) & (piece[wide] == piece[part, None]))
+    return Neighbours(_adjacency(np.concatenate(sources), np.concatenate(targets), len(xy)), nearest)
+
+
+def from_graph(matrix: sparse.csr_matrix, library: np.ndarray) -> Neighbours:
+    """Use the non-zero entries of the user's graph, and rank the wider surroundings by the paths to them."""
+    _require_sparse(matrix.nnz / max(len(library), 1), "Pass a sparser graph.")
+    cell, other = matrix.nonzero()
+    keep = (cell != other) & (library[cell] == library[other]) & (library[cell] >= 0)
+    graph = _adjacency(cell[keep], other[keep], len(library))
+    walk = sparse.diags(1 / np.maximum(np.diff(graph.indptr), 1)) @ graph
+    nearest = np.full((len(library), SHELLS[-1]), -1, np.int32)
+    for start in range(0, len(library), 5000):
+        reached = closeness = graph[start : start + 5000].astype(np.float64)
+        for hop in range(1, 4):
+            if reached.nnz < 2 * SHELLS[-1] * reached.shape[0]:
+                reached = reached @ walk
+                closeness = closeness + 0.1**hop * reached
+        pairs = closeness.tocoo()
+        order = np.lexsort((pairs.col, -pairs.data, pairs.row))
+        order = order[pairs.col[order] != pairs.row[order] + start]
+        row = pairs.row[order]
+        rank = np.arange(len(row)) - np.searchsorted(row, row)
+        nearest[row[rank < SHELLS[-1]] + start, rank[rank < SHELLS[-1]]] = pairs.col[order][rank < SHELLS[-1]]
+    return Neighbours(graph, nearest)
+
+
+def _nearest_first(tree: KDTree, width: int, n_neighbors: int) -> tuple[np.ndarray, float]:
+    """Give the table of nearest cells, and the length beyond which one of the first `n_neighbors` is across a gap."""
+    probe = tree.query(tree.data[:: tree.n // 2000 + 1], width + 1)[0]
+    # A small library has fewer neighbours than were asked for.
+    probe = np.maximum.accumulate(np.where(np.isfinite(probe), probe, 0), axis=1)
+    near_reach, wide_reach = GAP_FACTOR * np.median(probe[:, [n_neighbors, width]], axis=0)
+    table = np.empty((tree.n, width), np.int32)
+    for start in range(0, tree.n, _CHUNK):
+        part = tree.indices[start : start + _CHUNK]  # in tree order, which is kind to the cache
+        distance, index = tree.query(tree.data[part], width + 1, workers=-1)
+        table[part] = _keep_left(index, (distance > 0) & (distance <= wide_reach))[:, :width]
+    return table, near_reach or wide_reach
+
+
+def _keep_left(table: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    packed = np.full(table.shape, -1, np.int32)
+    packed[np.arange(table.shape[1]) < keep.sum(1, keepdims=True)] = table[keep]
+    return packed
+
+
+def _within(tree: KDTree, radius: float) -> np.ndarray:
+    probe = tree.query_ball_point(tree.data[:: tree.n // 200 + 1], radius, return_length=True)
+    _require_sparse(probe.mean(), "Use a smaller radius, in the unit of the coordinates.")
+    # The margin undoes the rounding to a grid, for neighbours at exactly the radius.
+    return tree.query_pairs(radius + 2, output_type="ndarray")
+
+
+def _delaunay_edges(points: np.ndarray) -> np.ndarray:
+    points = points[:, np.ptp(points, axis=0) > 0]
+    if points.shape[1] < 2 or len(points) < points.shape[1] + 2:
+        order = np.argsort(points.sum(1))
+        return np.column_stack([order[:-1], order[1:]])
+    simplices = Delaunay(points, qhull_options="QJ").simplices
+    return np.concatenate([simplices[:, pair] for pair in combinations(range(simplices.shape[1]), 2)])
+
+
+def _adjacency(cell: np.ndarray, other: np.ndarray, n_cells: int) -> sparse.csr_matrix:
+    return sparse.csr_matrix((np.ones(len(cell), bool), (cell, other)), (n_cells, n_cells)).astype(np.float32)
+
+
+def _require_sparse(mean_degree: float, remedy: str) -> None:
+    if mean_degree > MAX_MEAN_DEGREE:
+        raise InputError(f"Cells would have {mean_degree:,.0f} neighbours each; the limit is {MAX_MEAN_DEGREE}. {remedy}")
