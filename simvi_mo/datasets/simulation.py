@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from mudata import MuData
+from anndata import AnnData
+from mudata import MuData, set_options
 
 from simvi_mo.datasets.assay import Assay, Study, is_treated, measure, spill
 from simvi_mo.datasets.tissue import CAUSES, CELL_TYPES, REGIONS, Tissue, grow_tissue, labels
@@ -121,7 +122,7 @@ def simulate(
         store_effects=store_effects,
     )
     obs = _describe_cells(tissue, study)
-    modalities = {}
+    modalities: dict[str, AnnData] = {}
     for name, assay in assays.items():
         adata = measure(rng_of[name], tissue, assay, study)
         adata.obs = obs.copy()
@@ -132,7 +133,8 @@ def simulate(
             adata = adata[missing_rng.permutation(n_cells) >= round(missing * n_cells)].copy()
         modalities[name] = adata
 
-    mdata = MuData(modalities)
+    with set_options(pull_on_update=False):
+        mdata = MuData(modalities)
     mdata.obs = obs
     mdata.obsm["spatial"] = _MICRONS_PER_CELL * tissue.xy
     acting = [cause for cause in CAUSES if any(cause in assay.causes for assay in assays.values())]
