@@ -1,0 +1,67 @@
+"""Saved AnnData and MuData objects: .h5ad, .h5mu and zarr."""
+
+from pathlib import Path
+from typing import Any
+
+import anndata
+import h5py
+import mudata
+from anndata import AnnData
+from anndata.io import read_elem, sparse_dataset
+from mudata import MuData
+
+from simvi_mo.data.access import Data
+from simvi_mo.errors import InputError
+
+ANNOTATIONS = ("obsm", "varm", "obsp", "varp", "uns")
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / marker).is_file() for marker in (".zgroup", "zarr.json"))
+
+
+def read_saved(path: Path, backed: bool) -> Data:
+    if path.is_dir():
+        return _read_zarr(path, backed)
+    if not backed:
+        return mudata.read_h5mu(path) if path.suffix.lower() == ".h5mu" else anndata.read_h5ad(path)
+    file = h5py.File(path, "r")
+    # Only anndata itself knows the layouts from before its elements described themselves.
+    return _open_backed(file) if "encoding-type" in file.attrs else anndata.read_h5ad(path, backed="r")
+
+
+def _read_zarr(path: Path, backed: bool) -> Data:
+    import zarr
+
+    if (path / "tables").is_dir():  # a SpatialData store
+        tables = sorted(table for table in (path / "tables").iterdir() if is_zarr(table))
+        if len(tables) != 1:
+            names = [table.name for table in tables]
+            raise InputError(f"{path} holds the tables {names}. Give the path of one: {path / 'tables' / 'NAME'}.")
+        path = tables[0]
+    group = zarr.open_group(str(path), mode="r")
+    if "obs" not in group:
+        raise InputError(f"{path} holds no table of cells. Give a zarr store of an AnnData, MuData or SpatialData.")
+    return _open_backed(group) if backed else mudata.read_zarr(path)
+
+
+def _open_backed(group: Any) -> Data:
+    """Leave X, layers and raw on disk. anndata's and mudata's own backed modes load the layers, and lack zarr."""
+    parts = {name: read_elem(group[name]) for name in ("obs", "var", *ANNOTATIONS) if name in group}
+    if "mod" in group:
+        order = group["mod"].attrs.get("mod-order", sorted(group["mod"]))
+        maps = {name: read_elem(group[name]) for name in ("obsmap", "varmap") if name in group}
+        modalities = {str(name): _open_backed(group["mod"][name]) for name in order}
+        return MuData._init_from_dict_(mod=modalities, axis=int(group.attrs.get("axis", 0)), **parts, **maps)
+    if "layers" in group:
+        parts["layers"] = {name: _on_disk(group["layers"][name]) for name in group["layers"]}
+    if "raw/X" in group:
+        parts["raw"] = {"X": _on_disk(group["raw/X"]), "var": read_elem(group["raw/var"])}
+        if "raw/varm" in group:
+            parts["raw"]["varm"] = read_elem(group["raw/varm"])
+    has_matrix = "X" in group and group["X"].attrs.get("encoding-type") != "null"
+    return AnnData(_on_disk(group["X"]) if has_matrix else None, **parts)
+
+
+def _on_disk(element: Any) -> Any:
+    return element if hasattr(element, "shape") else sparse_dataset(element)

@@ -1,0 +1,125 @@
+"""Write .h5ad and .h5mu files atomically.
+
+The layout is written element by element, because anndata's and mudata's own writers change the object (text becomes
+categories, a backed object moves to the new file) and load a backed matrix whole.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import anndata
+import h5py
+import mudata
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from anndata.abc import CSCDataset, CSRDataset
+from anndata.io import write_elem
+from mudata import MuData
+
+from simvi_mo.data.access import Data, modalities_of
+from simvi_mo.errors import InputError
+from simvi_mo.io.saved import ANNOTATIONS
+from simvi_mo.storage import PathLike, atomic_write
+
+_VALUES_PER_CHUNK = 4_000_000
+_FORMAT_VERSION = "0.1.0"  # of the AnnData, MuData, raw and sparse layouts alike
+
+
+def write(data: Data, path: PathLike) -> None:
+    """Save an AnnData as .h5ad or a MuData as .h5mu, replacing `path` only once the new file is complete.
+
+    Matrices that are on disk are copied in chunks. Neither `data` nor a file that backs it is changed.
+
+    Parameters
+    ----------
+    data
+        The object, in memory or backed.
+    path
+        The file to write.
+    """
+    path, modalities = Path(path), modalities_of(data)
+    suffix = ".h5mu" if isinstance(data, MuData) else ".h5ad"
+    if path.suffix != suffix:
+        raise InputError(f"A {type(data).__name__} is saved as {suffix}. Give the name {path.with_suffix(suffix)}.")
+    if path.exists() and any(path.samefile(file) for adata in modalities.values() for file in _backing_files(adata)):
+        raise InputError(f"The data are still being read from {path}. Give another file name.")
+    with atomic_write(path) as partial, anndata.settings.override(allow_write_nullable_strings=True):
+        if isinstance(data, MuData):
+            _write_mudata(partial, data)
+        else:
+            with h5py.File(partial, "w") as file:
+                _write_anndata(file, data)
+
+
+def _write_mudata(path: Path, mdata: MuData) -> None:
+    with h5py.File(path, "w", userblock_size=512) as file:
+        _write_annotations(file, mdata, "MuData", (*ANNOTATIONS, "obsmap", "varmap"))
+        file.attrs["axis"] = mdata.axis
+        file.create_group("mod").attrs["mod-order"] = list(mdata.mod)
+        for name, adata in mdata.mod.items():
+            _write_anndata(file["mod"].create_group(name), adata)
+    with path.open("r+b") as raw:
+        raw.write(f"MuData (format-version={mudata.__mudataversion__};creator=simvi_mo)".encode())
+
+
+def _write_anndata(group: h5py.Group, adata: AnnData) -> None:
+    _write_annotations(group, adata, "anndata", ANNOTATIONS)
+    _write_matrix(group, "X", adata.X)
+    write_elem(group, "layers", {})
+    for name, layer in adata.layers.items():
+        if name is not None:
+            _write_matrix(group["layers"], name, layer)
+    if adata.raw is not None:
+        raw = _declare(group.create_group("raw"), "raw")
+        _write_matrix(raw, "X", adata.raw.X)
+        write_elem(raw, "var", _storable(adata.raw.var))
+        write_elem(raw, "varm", dict(adata.raw.varm))
+
+
+def _write_annotations(group: h5py.Group, data: Data, encoding: str, mappings: tuple[str, ...]) -> None:
+    _declare(group, encoding)
+    write_elem(group, "obs", _storable(data.obs))
+    write_elem(group, "var", _storable(data.var))
+    for name in mappings:
+        write_elem(group, name, dict(getattr(data, name)))
+
+
+def _write_matrix(group: h5py.Group, name: str, matrix: Any) -> None:
+    if isinstance(matrix, CSRDataset | CSCDataset):
+        target = _declare(group.create_group(name), f"{matrix.format}_matrix")
+        target.attrs["shape"] = matrix.shape
+        for part in ("data", "indices", "indptr"):
+            _copy_in_chunks(matrix.group[part], target, part)
+    elif hasattr(matrix, "attrs"):  # an HDF5 or zarr array
+        _declare(_copy_in_chunks(matrix, group, name), "array", "0.2.0")
+    elif matrix is not None:
+        write_elem(group, name, matrix)
+
+
+def _copy_in_chunks(source: Any, group: h5py.Group, name: str) -> h5py.Dataset:
+    target = group.create_dataset(name, source.shape, source.dtype)
+    step = max(1, _VALUES_PER_CHUNK // max(1, int(np.prod(source.shape[1:]))))
+    for start in range(0, source.shape[0], step):
+        target[start : start + step] = source[start : start + step]
+    return target
+
+
+def _declare(element: Any, encoding: str, version: str = _FORMAT_VERSION) -> Any:
+    element.attrs.update({"encoding-type": encoding, "encoding-version": version})
+    return element
+
+
+def _storable(table: pd.DataFrame) -> pd.DataFrame:
+    """Text with gaps can be stored only as categories."""
+    table = pd.DataFrame(table).copy()
+    AnnData().strings_to_categoricals(table)
+    gapped = [name for name, column in table.items() if column.dtype == object and column.hasnans]
+    return table.astype(dict.fromkeys(gapped, "category"))
+
+
+def _backing_files(adata: AnnData) -> list[str]:
+    if adata.isbacked:
+        return [adata.filename]
+    stored = (getattr(matrix, "group", matrix) for matrix in (adata.X, *adata.layers.values()))
+    return [element.file.filename for element in stored if isinstance(element, h5py.HLObject)]
