@@ -15,6 +15,9 @@ class PluginError(InputError):
 class TrainingError(RuntimeError):
     """Training could not go on."""
 
+    #: The model as it was after the last finite step.
+    model: object = None
+
 
 def not_found(name: object, where: str, choices: Iterable[object], remedy: str = "") -> InputError:
     """Describe a missing key, with the nearest ones that exist."""

@@ -65,7 +65,7 @@ class RNA(Modality):
         self.state |= {
             "genes": genes,
             # The floor keeps rarely seen genes from turning single counts into outliers.
-            "input_scale": (1 / np.sqrt(variance[genes] + 0.5 * np.mean(variance[genes]) + 1e-8)).astype(np.float32),
+            "input_scale": (1 / np.sqrt(variance[genes] + 0.3 * np.mean(variance[genes]) + 1e-8)).astype(np.float32),
             "mean_counts": column_moments(counts)[0][genes],
             "log_total_moments": [float(log_totals.mean()), float(log_totals.std()) + 1e-3],
         }

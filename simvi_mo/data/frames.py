@@ -21,13 +21,15 @@ _IDENTITY_WORDS = re.compile(r"type|clust|class|leiden|louvain|annot|label|linea
 _N_PROBES = 3000
 
 
-def require_one_frame(data: Data, xy: np.ndarray) -> None:
-    """Raise `InputError` if an obs column looks like slides that overlap."""
-    located = np.flatnonzero(np.isfinite(xy).all(1))
+def require_one_frame(data: Data, xy: np.ndarray, library: np.ndarray) -> None:
+    """Raise `InputError` if an obs column looks like slides that overlap within a library."""
+    located = np.flatnonzero(np.isfinite(xy).all(1) & (library >= 0))
     if len(located) < 20:
         return
     probes = np.arange(len(located))[:: len(located) // _N_PROBES + 1]
-    neighbours = KDTree(xy[located]).query(xy[located[probes]], 7)[1][:, 1:]
+    # An extra axis keeps libraries apart.
+    points = np.column_stack([xy[located], library[located] * 2.0 * np.ptp(xy[located], axis=0).max()])
+    neighbours = KDTree(points, balanced_tree=False).query(points[probes], 7)[1][:, 1:]
     suspects = []
     for key, codes in _label_columns(data):
         codes = codes[located]

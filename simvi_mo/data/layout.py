@@ -1,0 +1,71 @@
+"""Where cells are and which sample they come from, read and checked once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from simvi_mo.config import Config
+from simvi_mo.data import access, graph
+from simvi_mo.data.frames import require_one_frame
+from simvi_mo.data.tiles import cut_tiles
+from simvi_mo.errors import InputError
+
+UNLABELLED = "(none)"
+
+
+@dataclass(frozen=True)
+class Keys:
+    spatial_key: str = "spatial"
+    library_key: str | None = None
+    batch_key: str | None = None
+    labels_key: str | None = None
+    graph_key: str | None = None
+
+
+@dataclass
+class Layout:
+    library: pd.Categorical
+    batch: pd.Categorical
+    label: pd.Categorical
+    neighbours: graph.Neighbours
+    tile: np.ndarray
+    #: Counts of cells that are treated specially, by reason.
+    set_aside: dict[str, int]
+
+    @classmethod
+    def read(cls, data: access.Data, keys: Keys, config: Config) -> Layout:
+        library = access.categories(data, keys.library_key)
+        # Sections are processed apart, so they are the batches unless the user says otherwise.
+        batch = access.categories(data, keys.batch_key or keys.library_key)
+        no_labels = pd.Categorical.from_codes(np.full(data.n_obs, -1), pd.Index([], dtype=object))
+        label = access.categories(data, keys.labels_key) if keys.labels_key else no_labels
+        for key, values in ((keys.library_key, library), (keys.batch_key, batch), (keys.labels_key, label)):
+            if key and len(values.categories) > max(data.n_obs / 5, 10):
+                raise InputError(f"obs[{key!r}] has {len(values.categories):,} values. Name a column of categories.")
+        set_aside = {"cells without a library": int(library.isna().sum())}
+        if keys.labels_key:
+            set_aside["cells without a label"] = int(label.isna().sum())
+        if batch.isna().any():
+            batch = batch.set_categories(batch.categories.union([UNLABELLED], sort=False)).fillna(UNLABELLED)
+
+        xy = None
+        if not keys.graph_key or access.has_obsm(data, keys.spatial_key):
+            xy = access.coordinates(data, keys.spatial_key)
+            located = ~np.isnan(xy[:, 0])
+            places = pd.DataFrame(xy[located]).assign(library=library.codes[located])
+            set_aside["cells without coordinates"] = int((~located).sum())
+            set_aside["cells at the position of another"] = int(places.duplicated().sum())
+        if keys.graph_key:
+            neighbours = graph.from_graph(access.pairwise(data, keys.graph_key), library.codes)
+        else:
+            assert xy is not None
+            if not config.one_tissue:
+                require_one_frame(data, xy, library.codes)
+            neighbours = graph.from_coordinates(xy, library.codes, config.graph, config.n_neighbors, config.radius)
+        if not neighbours.graph.nnz:
+            raise InputError("No cell has a neighbour. Check the coordinates, library_key, and any radius or graph.")
+        set_aside["cells without neighbours"] = int((neighbours.nearest[:, 0] < 0).sum())
+        return cls(library, batch, label, neighbours, cut_tiles(xy, neighbours.graph, library.codes), set_aside)

@@ -1,0 +1,35 @@
+"""Leiden clusters of a few thousand cells."""
+
+import random
+
+import numpy as np
+import torch
+
+from simvi_mo.arrays import chunks
+
+
+def nearest_neighbours(points: np.ndarray, k: int) -> np.ndarray:
+    """Find each point's `k` nearest others exactly, which beats an index at this size."""
+    values = torch.tensor(points, dtype=torch.float32)
+    lengths = values.square().sum(1)
+    found = []
+    for rows in chunks(len(points), 512):
+        distance = torch.addmm(lengths, values[rows], values.T, alpha=-2)
+        distance.diagonal(rows.start).fill_(torch.inf)
+        found.append(distance.topk(min(k, len(points) - 1), largest=False).indices)
+    return torch.cat(found).numpy()
+
+
+def leiden(points: np.ndarray, resolution: float, seed: int) -> np.ndarray:
+    """Cluster the 15-neighbour graph, numbering clusters from the largest."""
+    import igraph
+
+    neighbours = nearest_neighbours(points, 15)
+    edges = np.column_stack([np.repeat(np.arange(len(points)), neighbours.shape[1]), neighbours.ravel()])
+    graph = igraph.Graph(len(points), edges)
+    igraph.set_random_number_generator(random.Random(seed))
+    try:
+        membership = np.array(graph.community_leiden("modularity", resolution=resolution, n_iterations=3).membership)
+    finally:
+        igraph.set_random_number_generator(random)
+    return np.argsort(np.argsort(-np.bincount(membership), kind="stable"))[membership]

@@ -1,0 +1,132 @@
+"""Identity groups, and the removal of batch and depth within them.
+
+Groups are clusters of the cells' own profiles. They say which differences are identity even when they are spatially
+organised: what the surroundings predict within a group is a spatial effect.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from simvi_mo.arrays import chunks, cross, demean, gram, level_means, regress, subsample
+from simvi_mo.linear.clustering import leiden
+from simvi_mo.linear.profiles import Profiles
+
+_CLUSTERED_CELLS = 8000
+_FITTED_CELLS = 100_000
+_MIN_GROUP = 10
+#: A batch's offset is shrunk as if it had this many more cells without one.
+_PRIOR_CELLS = 5
+
+
+@dataclass
+class Identity:
+    """A linear discriminant model of the groups, which can use any subset of modalities."""
+
+    centroids: np.ndarray
+    covariance: np.ndarray
+    log_share: np.ndarray
+    #: Batches × components.
+    offsets: np.ndarray
+    #: Covariates × components, for each modality.
+    slopes: list[np.ndarray]
+
+    @classmethod
+    def fit(
+        cls, profiles: Profiles, batch: np.ndarray, variance: np.ndarray, resolution: float, seed: int
+    ) -> Identity:
+        n_batches = int(batch.max()) + 1
+        rows = subsample(np.flatnonzero(profiles.observed.any(1)), _FITTED_CELLS, seed)
+        profiles, batch = profiles[rows], batch[rows]
+        reference = subsample(_reference_cells(profiles.observed), _CLUSTERED_CELLS, seed)
+        # Components near the noise level would only blur the neighbour graph.
+        weight = np.sqrt(np.maximum(1 - 1 / np.maximum(variance, 1e-6), 0.1) if len(variance) > 8 else 1)
+        corrected = profiles.scores - _masked_means(profiles.scores, profiles.mask, batch, n_batches)[batch]
+        for _ in range(1 if n_batches == 1 else 2):
+            group = np.full(len(rows), -1)
+            clusters = leiden((corrected * profiles.mask)[reference] * weight, resolution, seed)
+            group[reference] = np.where(np.bincount(clusters)[clusters] >= _MIN_GROUP, clusters, -1)
+            if (group < 0).all():
+                group[reference] = 0
+            identity = cls._given_groups(profiles, batch, n_batches, group)
+            corrected = identity.corrected(profiles, identity.offsets[batch])
+            if (group < 0).any():
+                group = np.where(group < 0, identity.assign(corrected, profiles), group)
+                identity = cls._given_groups(profiles, batch, n_batches, group)
+                corrected = identity.corrected(profiles, identity.offsets[batch])
+        return identity
+
+    @classmethod
+    def _given_groups(cls, profiles: Profiles, batch: np.ndarray, n_batches: int, group: np.ndarray) -> Identity:
+        n_groups = int(group.max()) + 1
+        profiles, batch, group = profiles[group >= 0], batch[group >= 0], group[group >= 0]
+        scores, mask, slopes = profiles.scores.copy(), profiles.mask, []
+        for modality, covariates in enumerate(profiles.covariates):
+            rows, columns = profiles.observed[:, modality], profiles.columns(modality)
+            strata = cross(group[rows], batch[rows])
+            slopes.append(regress(demean(covariates[rows], strata), scores[rows, columns]))
+            scores[:, columns] -= covariates @ slopes[-1]
+        # Alternating means, so that a batch's mix of groups is not taken for its offset.
+        offsets = np.zeros((n_batches, scores.shape[1]), np.float32)
+        centroids = _masked_means(scores, mask, group, n_groups)
+        for _ in range(6 if n_batches > 1 else 0):
+            offsets = _masked_means(scores - centroids[group], mask, batch, n_batches, _PRIOR_CELLS)
+            centroids = _masked_means(scores - offsets[batch], mask, group, n_groups)
+        residuals = (scores - offsets[batch] - centroids[group]) * mask / np.sqrt(np.maximum(mask.sum(0), 1))
+        covariance = gram(residuals, residuals) + np.diag(np.where(mask.any(0), 0.05, 1e6))
+        return cls(centroids, covariance, np.log(np.bincount(group) / len(group)), offsets, slopes)
+
+    def corrected(self, profiles: Profiles, offsets: np.ndarray) -> np.ndarray:
+        """Give scores without the given per-cell offsets and the covariates' part."""
+        technical = np.hstack([covariates @ slope for covariates, slope in zip(profiles.covariates, self.slopes, strict=True)])
+        return (profiles.scores - offsets - technical) * profiles.mask
+
+    def assign(self, corrected: np.ndarray, profiles: Profiles) -> np.ndarray:
+        """Give each cell's likeliest group, from the modalities that it has."""
+        group = np.empty(len(corrected), np.int16)
+        pattern = cross(*profiles.observed.T)
+        for rows in (np.flatnonzero(pattern == value) for value in range(pattern.max() + 1)):
+            seen = profiles.observed[rows[0], profiles.owner]
+            weights = np.linalg.solve(self.covariance[np.ix_(seen, seen)], self.centroids[:, seen].T)
+            bias = self.log_share - 0.5 * np.einsum("gc,cg->g", self.centroids[:, seen], weights)
+            group[rows] = (corrected[rows][:, seen] @ weights + bias).argmax(1)
+        return group
+
+    def offset_of_new_batch(self, profiles: Profiles) -> np.ndarray:
+        """Estimate the shift that lays a new batch's cells over the groups they resemble."""
+        one_batch = np.zeros(len(profiles.scores), int)
+        scores = self.corrected(profiles, np.zeros(1, np.float32))
+        best, least_misfit = np.zeros_like(scores[:1]), np.inf
+        # The first start suits a batch with other cell types, the second one with a large shift.
+        for offset in (best, _masked_means(scores, profiles.mask, one_batch, 1, _PRIOR_CELLS)):
+            for _ in range(5):
+                residuals = scores - self.centroids[self.assign(scores - offset, profiles)]
+                offset = _masked_means(residuals, profiles.mask, one_batch, 1, _PRIOR_CELLS)
+            misfit = np.square((residuals - offset) * profiles.mask).sum()
+            if misfit < least_misfit:
+                best, least_misfit = offset, misfit
+        return best[0]
+
+    def correct_in_place(self, profiles: Profiles, batch: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Correct every cell's scores, and give its group."""
+        groups = []
+        for rows in chunks(len(batch)):
+            profiles.scores[rows] = self.corrected(profiles[rows], offsets[batch[rows]])
+            groups.append(self.assign(profiles.scores[rows], profiles[rows]))
+        return np.concatenate(groups)
+
+
+def _reference_cells(observed: np.ndarray) -> np.ndarray:
+    """Pick cells that share one set of modalities, so that clusters do not form by what was measured."""
+    pattern = cross(*observed.T)
+    sizes = np.bincount(pattern)
+    n_modalities = level_means(observed.astype(np.float32), pattern).sum(1)
+    return np.flatnonzero(pattern == np.argmax((sizes >= 0.25 * sizes.max()) * (n_modalities + sizes / sizes.sum())))
+
+
+def _masked_means(values: np.ndarray, mask: np.ndarray, codes: np.ndarray, n_levels: int, prior: int = 0) -> np.ndarray:
+    sizes = np.bincount(codes, minlength=n_levels)[:, None].astype(np.float32)
+    counts = level_means(mask.astype(np.float32), codes, n_levels) * sizes
+    return level_means(values * mask, codes, n_levels) * sizes / np.maximum(counts + prior, 1)

@@ -1,0 +1,126 @@
+"""The directions of a cell's surroundings that serve as its treatment.
+
+Two kinds, neither of which reads the cell's own measurements:
+
+- Response directions are the combinations of its neighbours' profiles that best predict how it differs from its
+  group (canonical correlation). They are learned from the very cells that are later tested, so one is kept only if
+  it stands well clear of the strongest that noise could produce. What overfitting remains has a known size, by
+  which tests inflate their variance.
+- Composition directions are the main axes of the neighbours' mix of groups. They involve no outcome at all.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from simvi_mo.arrays import chunks, demean, fix_signs, gram, indicator, regress, subsample, whitener
+from simvi_mo.data.graph import SHELLS, Neighbours
+from simvi_mo.linear.profiles import Profiles
+
+RINGS = list(pairwise((0, *SHELLS)))
+MAX_RESPONSE, MAX_COMPOSITION = 10, 6
+#: How far above the edge of the noise spectrum (Marchenko–Pastur) a response direction must be.
+NOISE_MARGIN = 1.4
+_FITTED_CELLS = 60_000
+_CELLS_PER_COMPONENT = 60
+
+
+@dataclass
+class Surroundings:
+    """A linear map from ring-wise means of neighbours' messages to the treatment."""
+
+    #: The components that messages carry, after the one-hot group.
+    components: np.ndarray
+    centroids: np.ndarray
+    #: Messages are clipped here, so that a pair of outlying cells cannot make a direction.
+    limit: np.ndarray
+    message_mean: np.ndarray
+    #: Rings × message × directions, response directions first.
+    weights: np.ndarray
+    #: The squared canonical correlation of each response direction.
+    strength: np.ndarray
+    #: By how much learning each response direction can inflate a null test statistic's variance.
+    inflation: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        profiles: Profiles,
+        group: np.ndarray,
+        strata: np.ndarray,
+        centroids: np.ndarray,
+        variance: np.ndarray,
+        neighbours: Neighbours,
+        seed: int,
+    ) -> Surroundings:
+        """Learn directions from what varies within `strata`: batch, library, group and label together."""
+        rows = subsample(np.flatnonzero((neighbours.nearest[:, 0] >= 0) & profiles.observed.any(1)), _FITTED_CELLS, seed)
+        sample, strata = profiles[rows], np.unique(strata[rows], return_inverse=True)[1]
+        components = np.sort(np.argsort(-variance, kind="stable")[: max(len(rows) // _CELLS_PER_COMPONENT, 8)])
+        deviations = ((sample.scores - centroids[group[rows]]) * sample.mask)[:, components]
+        limit = 4 * np.sqrt(np.square(deviations).sum(0) / np.maximum(sample.mask[:, components].sum(0), 1))
+        n_groups, nothing = len(centroids), np.zeros(0)
+        head = cls(components, centroids, limit.astype(np.float32), np.zeros(1, np.float32), nothing, nothing, nothing)
+        head.message_mean = head._messages(sample, group[rows]).mean(0)
+
+        rings = np.hstack([head._ring_means(profiles, group, neighbours.mean_operator(rows, *ring)) for ring in RINGS])
+        own = head._messages(sample, group[rows])[:, n_groups:]
+        covariates = np.hstack(sample.covariates)
+        nuisance = demean(np.hstack([covariates, covariates**2, covariates**3, sample.observed], dtype="f"), strata)
+        own = demean(own, strata) * sample.mask[:, components]
+        own, rings = (x - nuisance @ regress(nuisance, x) for x in (own, demean(rings, strata)))
+
+        degrees = max(len(rows) - strata.max() - nuisance.shape[1], 1)
+        ring_covariance = gram(rings, rings) / degrees
+        response, head.strength, head.inflation = _response_directions(rings, own, ring_covariance, degrees)
+        composition = _composition_directions(ring_covariance, n_groups, response)
+        head.weights = np.hstack([response, composition]).reshape(len(RINGS), len(head.message_mean), -1).astype("f")
+        return head
+
+    def treatment(self, profiles: Profiles, group: np.ndarray, neighbours: Neighbours) -> np.ndarray:
+        """Give cells × directions; zeros for a cell without neighbours."""
+        total = np.zeros((len(group), self.weights.shape[2]), np.float32)
+        for ring, weights in zip(RINGS, self.weights, strict=True):
+            sent = np.vstack([self._messages(profiles[rows], group[rows]) @ weights for rows in chunks(len(group))])
+            for rows in chunks(len(group)):
+                total[rows] += neighbours.mean_operator(rows, *ring) @ sent
+        return total
+
+    def _messages(self, profiles: Profiles, group: np.ndarray) -> np.ndarray:
+        deviations = ((profiles.scores - self.centroids[group]) * profiles.mask)[:, self.components]
+        messages = np.hstack([indicator(group, len(self.centroids)).toarray(), deviations.clip(-self.limit, self.limit)])
+        return (messages - self.message_mean) * profiles.observed.any(1, keepdims=True)
+
+    def _ring_means(self, profiles: Profiles, group: np.ndarray, mean: sparse.csr_matrix) -> np.ndarray:
+        by_sender = mean.tocsc()
+        parts = (by_sender[:, rows] @ self._messages(profiles[rows], group[rows]) for rows in chunks(len(group), 200_000))
+        return sum(parts, np.zeros((), np.float32))
+
+
+def _response_directions(
+    rings: np.ndarray, own: np.ndarray, ring_covariance: np.ndarray, degrees: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ring_axes, own_axes = whitener(ring_covariance), whitener(gram(own, own) / degrees, 1e-4)
+    left, correlation, _ = np.linalg.svd(ring_axes.T @ gram(rings, own) @ own_axes / degrees, full_matrices=False)
+    p, q = ring_axes.shape[1], own_axes.shape[1]
+    # The added terms cover the edge's own fluctuation when there are few dimensions.
+    edge = (np.sqrt(p) + np.sqrt(q) + 1) ** 2
+    n_real = min(int((degrees * correlation**2 > NOISE_MARGIN * edge).sum()), MAX_RESPONSE)
+    strength = correlation[:n_real] ** 2
+    return fix_signs(ring_axes @ left[:, :n_real]), strength, 1 + p / (degrees * strength - p - q)
+
+
+def _composition_directions(ring_covariance: np.ndarray, n_groups: int, response: np.ndarray) -> np.ndarray:
+    is_share = np.arange(len(ring_covariance)) % (len(ring_covariance) // len(RINGS)) < n_groups
+    ring = np.arange(len(ring_covariance)) // (len(ring_covariance) // len(RINGS))
+    # Wider rings vary less by chance; the weights put every ring's chance variation on a par.
+    weight = np.array([(stop - start) ** 0.5 for start, stop in RINGS])[ring] * is_share
+    axes = whitener(ring_covariance * np.outer(weight, weight), 1e-4) * weight[:, None]
+    if axes.shape[1] + response.shape[1] == 0:
+        # One group and no response: test the leading components of the nearest ring.
+        return whitener(ring_covariance * np.outer(ring == 0, ring == 0))[:, :MAX_COMPOSITION]
+    return axes[:, :MAX_COMPOSITION]

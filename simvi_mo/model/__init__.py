@@ -1,0 +1,1 @@
+"""The variational autoencoder, in torch alone."""

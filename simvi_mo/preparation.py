@@ -1,0 +1,48 @@
+"""Cells made ready for the network."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from simvi_mo.arrays import cross, demean
+from simvi_mo.data.layout import Keys, Layout
+from simvi_mo.encoding import Encoded
+from simvi_mo.training.batches import Cells
+
+if TYPE_CHECKING:
+    from simvi_mo.fitted import Model
+
+
+@dataclass
+class Prepared:
+    keys: Keys
+    layout: Layout
+    encoded: Encoded
+    cells: Cells
+    #: For each of the model's modalities that the data hold, its key there.
+    data_keys: dict[str, str]
+
+
+def strata_of(layout: Layout, group: np.ndarray) -> np.ndarray:
+    """Number the sets of cells within which a difference may be called spatial."""
+    return cross(layout.library.codes, layout.batch.codes, layout.label.codes, group)
+
+
+def network_cells(model: Model, layout: Layout, encoded: Encoded, group: np.ndarray) -> Cells:
+    """Gather what the network reads. `encoded` must already be corrected for batch."""
+    profiles = encoded.of_first(model.n_trained)
+    treatment = model.surroundings.treatment(profiles, group, layout.neighbours)
+    return Cells(
+        inputs=encoded.inputs()[: model.n_trained],
+        observed=profiles.observed,
+        covariates=profiles.covariates,
+        batch=layout.batch.set_categories(model.batches).codes,
+        group=group,
+        label=layout.label.set_categories(model.labels).codes,
+        treatment=treatment,
+        response=demean(treatment[:, : len(model.surroundings.strength)], strata_of(layout, group)),
+        graph=layout.neighbours.graph,
+    )

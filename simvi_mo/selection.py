@@ -1,0 +1,71 @@
+"""Decide which plugin reads which modality."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, fields
+from typing import TypeAlias
+
+from anndata import AnnData
+
+from simvi_mo.data.access import Data, modalities_of, pick_modality
+from simvi_mo.errors import InputError
+from simvi_mo.plugin import Modality, registry
+from simvi_mo.plugin.lifecycle import resolve
+
+ModalityChoice: TypeAlias = str | Modality | Sequence[str] | Mapping[str, str | Modality] | None
+
+# Keys that other tools give to modalities, with the entry point that each one means.
+_USUAL_KEYS = {
+    "": "rna", "gex": "rna", "gene expression": "rna", "peaks": "atac",
+    "adt": "protein", "prot": "protein", "proteins": "protein", "antibody capture": "protein",
+}  # fmt: skip
+
+
+def plugin_for_key(key: str) -> str | None:
+    installed = registry.installed()
+    return next((name for name in (key, key.lower(), _USUAL_KEYS.get(key.lower())) if name in installed), None)
+
+
+def as_mapping(data: Data, choice: ModalityChoice) -> dict[str, str | Modality | None]:
+    """Give the chosen keys of `data`, each with its plugin, or None to go by the key."""
+    keys = list(modalities_of(data))
+    if isinstance(choice, Mapping):
+        chosen: dict[str, str | Modality | None] = dict(choice)
+    elif choice is None:
+        chosen = dict.fromkeys(keys)
+    elif isinstance(choice, str) and choice in keys:
+        chosen = {choice: None}
+    elif isinstance(choice, str | Modality | type) and len(keys) == 1:
+        chosen = {keys[0]: choice}
+    elif isinstance(choice, Modality | type):
+        raise InputError(f"Say which modality this plugin reads, as in modalities={{{keys[0]!r}: ...}}.")
+    else:
+        chosen = dict.fromkeys([choice] if isinstance(choice, str) else choice)
+    if not chosen or (isinstance(data, AnnData) and len(chosen) > 1):
+        raise InputError("Name at least one modality, and only one for an AnnData. Combine several in a MuData.")
+    for key in chosen:
+        pick_modality(data, key)
+    return chosen
+
+
+def choose_modalities(data: Data, choice: ModalityChoice, preset: str) -> dict[str, Modality]:
+    """Give a fresh plugin instance for each modality to be fitted."""
+    chosen = {}
+    for key, given in as_mapping(data, choice).items():
+        plugin = given or plugin_for_key(key)
+        if plugin is None:
+            raise InputError(
+                f"No plugin is named like the modality {key!r}. Say which reads it, as in modalities={{{key!r}: "
+                f"'protein'}} (--modality {key}=protein), or leave it out. Installed: {', '.join(registry.installed())}."
+            )
+        chosen[key] = modality = resolve(plugin)
+        defaults = {field.name: field.default for field in fields(modality)}
+        for option, value in modality.presets.get(preset, {}).items():
+            if getattr(modality, option) == defaults.get(option, MISSING):
+                setattr(modality, option, value)
+    return chosen
+
+
+def trained_keys(chosen: dict[str, Modality], choice: ModalityChoice, preset: str) -> list[str]:
+    """Give the modalities that train the model. The rest only get their representations, to serve as outcomes."""
+    in_preset = [key for key, modality in chosen.items() if preset in modality.presets]
+    return in_preset if choice is None and preset != "default" and in_preset else list(chosen)

@@ -1,0 +1,1 @@
+"""Minibatches of tiles, the training loop, checkpoints and several processes."""
