@@ -90,7 +90,7 @@ def test_doubtful_coordinates_are_refused(read, text, names, message):
 
 
 def test_labels_keep_their_spelling(read):
-    rows = [f"c{i},{i % 2},{['1.1', '1.10'][i % 2]},None,{i / 4}" for i in range(6)]
+    rows = [f"c{i},{i % 2}.0,{['1.1', '1.10'][i % 2]},None,{i / 4}" for i in range(6)]
     adata = read("\n".join(["barcode,cluster,sub,a/b,score", *rows]), cells([f"c{i}" for i in range(7)]), "labels")
     assert adata.obs.iloc[1].to_dict() == {"cluster": "1", "sub": "1.10", "a_b": "None", "score": 0.25}
     assert adata.obs["cluster"].dtype == "category"

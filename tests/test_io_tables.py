@@ -34,6 +34,7 @@ SAVED_AS = {
     "spaces": CLEAN.replace(",", " , "),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "type row": CLEAN.replace("label\n", "label\nTYPE,numeric,numeric,group\n"),
+    "no-break spaces": CLEAN.replace(" ", "\u00a0"),
     "NA": CLEAN.replace(",,", ",NA,"),
     "exponents": CLEAN.replace("1200.5", "1.2005E+03").replace("-2.25", "−2.25"),
 }

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from mudata import MuData, set_options
+from mudata import MuData
 
 from simvi_mo.datasets.assay import Assay, Study, is_treated, measure, spill
 from simvi_mo.datasets.tissue import CAUSES, CELL_TYPES, REGIONS, Tissue, grow_tissue, labels
 from simvi_mo.errors import InputError
+from simvi_mo.io.compat import without_pulling
 
 _MICRONS_PER_CELL = 12
 _MIN_CELLS_PER_SECTION = 10
@@ -133,7 +134,7 @@ def simulate(
             adata = adata[missing_rng.permutation(n_cells) >= round(missing * n_cells)].copy()
         modalities[name] = adata
 
-    with set_options(pull_on_update=False):
+    with without_pulling():
         mdata = MuData(modalities)
     mdata.obs = obs
     mdata.obsm["spatial"] = _MICRONS_PER_CELL * tissue.xy

@@ -85,13 +85,12 @@ def add_labels(data: Data, table: TextTable, decimal: str | None) -> SetAside:
 
 def _add_columns(data: Data, join: Join, values: pd.DataFrame, *, whole_numbers_are_labels: bool) -> None:
     for name, column in values.items():
-        spelt = join.table.values[[name]]
-        if column.dtype.kind in "iuf":
-            few = spelt[name].nunique() <= _MAX_NUMBERED_LABELS
-            # Subclusters 1.1 and 1.10 are one number, but two labels.
-            subclusters = spelt[name].nunique() > column.nunique() and column.nunique() < column.count() / 2
-            if few and (subclusters or (whole_numbers_are_labels and (column.dropna() % 1 == 0).all())):
-                column = join.by_cell(spelt, data.obs_names)[name]
+        if column.dtype.kind in "iuf" and column.nunique() <= _MAX_NUMBERED_LABELS:
+            spelt = join.by_cell(join.table.values[[name]], data.obs_names)[name]
+            if (column.dropna() % 1 == 0).all():
+                column = column.map("{:.0f}".format, na_action="ignore") if whole_numbers_are_labels else column
+            elif column.nunique() < spelt.nunique() <= column.count() / 2:
+                column = spelt  # subclusters 1.1 and 1.10 are one number, but two labels
         if column.dtype.kind not in "iufb":
             column = column.astype(object).astype("category")
         data.obs[str(name).replace("/", "_")] = column.array  # HDF5 cannot store a slash in a name

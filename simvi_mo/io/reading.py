@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import mudata
 from anndata import AnnData
 
 from simvi_mo.data.access import Data
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.io.annotations import SetAside, add_coordinates, add_labels, read_cell_table
+from simvi_mo.io.compat import without_pulling
 from simvi_mo.io.failures import reading
 from simvi_mo.io.features import modality_of_features, split_modalities
 from simvi_mo.io.instruments import read_10x_h5, read_folder
@@ -68,7 +68,7 @@ def read(
         read_cell_table(Path(table).expanduser()) if table else None for table in (coordinates, labels)
     )
 
-    with reading(path), mudata.set_options(pull_on_update=False), warnings.catch_warnings():
+    with reading(path), without_pulling(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")  # fit handles both
         kind, data, set_aside = _read_any(path, backed)
     if position_table:

@@ -52,7 +52,7 @@ def _open_backed(group: Any) -> Data:
         order = group["mod"].attrs.get("mod-order", sorted(group["mod"]))
         maps = {name: read_elem(group[name]) for name in ("obsmap", "varmap") if name in group}
         modalities = {str(name): _open_backed(group["mod"][name]) for name in order}
-        return MuData._init_from_dict_(mod=modalities, axis=int(group.attrs.get("axis", 0)), **parts, **maps)
+        return MuData(modalities, axis=int(group.attrs.get("axis", 0)), **parts, **maps)
     if "layers" in group:
         parts["layers"] = {name: _on_disk(group["layers"][name]) for name in group["layers"]}
     if "raw/X" in group:

@@ -20,7 +20,7 @@ _SEPARATORS = "\t;,"  # the earlier wins a tie, as commas also occur inside numb
 _SAMPLED_ROWS = 200
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
 _FORMULA_START = r"\s*[=+\-@]"
-_GROUP_MARKS = {".": ", '’\u00a0\u202f", ",": ". '’\u00a0\u202f"}
+_GROUP_MARKS = {".": ", '’\u202f", ",": ". '’\u202f"}
 _NUMBER = {
     mark: rf"([+\-−]?((\d+|[1-9]\d{{0,2}}([{groups}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?|[+-]?[Ii]nf)"
     for mark, groups in _GROUP_MARKS.items()
@@ -120,7 +120,7 @@ class TextTable:
                 mark = marks[name][0] if len(marks[name]) == 1 else self._settle_decimal(name, column, proven)
                 converted[name] = _numbers(column, mark)
             else:
-                converted[name] = pd.Series(column.to_numpy(object), column.index)
+                converted[name] = pd.Series(column.str.normalize("NFC").to_numpy(object), column.index)
         return pd.DataFrame({name: converted.get(name, self.values[name]) for name in self.values}, self.values.index)
 
     def _settle_decimal(self, name: str, column: pd.Series, proven: set[str]) -> str:
@@ -220,7 +220,8 @@ def _find_header(rows: dict[int, list[str]], path: Path) -> tuple[int, list[str]
 
 
 def _tidy(values: pd.DataFrame) -> pd.DataFrame:
-    values = values.apply(lambda column: column.str.strip().str.replace(f"^'({_FORMULA_START})", r"\1", regex=True))
+    values = values.apply(lambda column: column.str.replace("\u00a0", " ").str.strip())
+    values = values.apply(lambda column: column.str.replace(f"^'({_FORMULA_START})", r"\1", regex=True))
     values = values.mask(values.isin(_MISSING)).dropna(how="all")
     first_row = values.iloc[:1].stack().dropna().str.lower().tolist()
     is_type_row = first_row[:1] == ["type"] and set(first_row[1:]) <= {"numeric", "group"}
