@@ -1,0 +1,56 @@
+"""Compare how often motifs occur in two sets of peaks, at equal GC content, accessibility and length."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from simvi_mo.regulatory.contrast import TooFewError, contrast, curve_basis
+from simvi_mo.regulatory.matches import MotifMatches
+from simvi_mo.regulatory.motifs import family_leaders
+from simvi_mo.stats import adjust_pvalues
+
+MIN_PEAKS = 5
+
+
+def enrichment(
+    matches: MotifMatches, chosen: np.ndarray, others: np.ndarray, totals: np.ndarray, *, two_sided: bool
+) -> pd.DataFrame:
+    """Test the peaks marked in `chosen` against those marked in `others`; `totals` has each peak's counts."""
+    gc, length = matches.peaks["gc"].to_numpy(), matches.peaks["length"].to_numpy()
+    rows = np.flatnonzero((chosen | others) & (length > 0))
+    in_set = chosen[rows]
+    n_chosen, n_others = int(in_set.sum()), int((~in_set).sum())
+    if min(n_chosen, n_others) < MIN_PEAKS:
+        raise TooFewError(
+            f"Motif enrichment needs {MIN_PEAKS} or more peaks with a sequence on each side, but has {n_chosen} to test "
+            f"and {n_others} other ones to compare with. Choose more peaks, and keep the unchosen ones in the data."
+        )
+    log_length = np.log(length[rows])
+    gc_curve = curve_basis(gc[rows], 4 if len(rows) < 500 else 7)
+    covariates = [gc_curve, curve_basis(np.log1p(totals[rows]), 3), curve_basis(log_length, 3)]
+    if log_length.std() > 0.05:  # sites accrue with length at a rate that depends on GC
+        covariates.append(gc_curve * (log_length - log_length.mean())[:, None])
+    result = contrast(matches.hits, rows, in_set, np.column_stack(covariates))
+
+    score = np.nan_to_num(result.score)
+    pvalues = stats.t.sf(np.abs(score) if two_sided else score, result.degrees_of_freedom) * (1 + two_sided)
+    pvalues[np.isnan(result.score)] = 1
+    ranking = np.lexsort((-np.abs(score), pvalues))
+    leaders = family_leaders(matches.similarity, ranking)
+    table = pd.DataFrame(
+        {
+            "name": matches.motifs["name"],
+            "log2_enrichment": result.log2_ratio(),
+            "pval": pvalues,
+            "qval": adjust_pvalues(pvalues),
+            "score": score,
+            "n_peaks": np.asarray(matches.hits[rows[in_set]].sum(0)).ravel(),
+            "share": np.clip(result.mean_group, 0, 1),
+            "share_background": np.clip(result.mean_reference, 0, 1),
+            "family": matches.motifs.index[leaders],
+            "leads_family": leaders == np.arange(len(leaders)),
+            "short": matches.motifs["short"],
+        }
+    ).iloc[ranking]
+    table.attrs = {"n_peaks": n_chosen, "n_background": n_others, "n_skipped": int((chosen | others).sum()) - len(rows)}
+    return table

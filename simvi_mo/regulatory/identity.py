@@ -1,0 +1,36 @@
+"""Tell labels that follow cells' surroundings, such as states and niches, from labels that follow their identity."""
+
+import numpy as np
+
+from simvi_mo.arrays import indicator
+from simvi_mo.regulatory.contrast import orthonormal
+
+#: Labels follow the surroundings if those explain this share of what identity leaves, and half as much of the whole.
+MIN_SHARE = 0.15
+
+
+def explained_shares(
+    labels: np.ndarray, identity: np.ndarray, groups: np.ndarray, surroundings: np.ndarray
+) -> tuple[float, float]:
+    """Give the share of the labels' variance that `identity` leaves, and the share that `surroundings` then explain.
+
+    The surroundings get a slope in each of `groups`, as spatial effects do. What as many random columns would explain
+    is taken off.
+    """
+    targets = indicator(labels).toarray().astype(np.float64)
+    total = targets.var(0).sum() * len(labels)
+    basis = orthonormal(np.column_stack([indicator(groups).toarray(), identity]))
+    targets -= basis @ (basis.T @ targets)
+    surroundings = surroundings - basis @ (basis.T @ surroundings)
+    explained = 0.0
+    for group in np.unique(groups):
+        own, slopes = targets[groups == group], orthonormal(surroundings[groups == group])
+        if (freedom := len(own) - slopes.shape[1]) > 0:
+            fitted = ((slopes.T @ own) ** 2).sum()
+            explained += fitted - ((own**2).sum() - fitted) * slopes.shape[1] / freedom
+    return float((targets**2).sum() / total), float(explained / total)
+
+
+def follow_surroundings(labels: np.ndarray, identity: np.ndarray, groups: np.ndarray, surroundings: np.ndarray) -> bool:
+    left, explained = explained_shares(labels, identity, groups, surroundings)
+    return explained > MIN_SHARE * max(left, 0.5)

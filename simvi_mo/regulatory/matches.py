@@ -1,0 +1,67 @@
+"""Which peaks hold which motifs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from simvi_mo.errors import InputError
+from simvi_mo.regulatory.motifs import Motif, similarities
+from simvi_mo.regulatory.sequences import peak_sequences
+from simvi_mo.storage import PathLike
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MotifMatches:
+    """The result of one scan, for enrichment, deviations and links to share.
+
+    Attributes
+    ----------
+    hits
+        Peaks × motifs, True where the peak has a site.
+    peaks
+        By the user's peak names: ``gc``, and ``length`` in known bases. A skipped peak has NaN and 0.
+    motifs
+        By matrix id: ``name``, ``site_pvalue`` (the chance of a site per position and strand), and ``short`` where that
+        exceeds the p-value asked for.
+    matrices
+        Each id's `Motif`.
+    """
+
+    hits: sparse.csr_matrix
+    peaks: pd.DataFrame
+    motifs: pd.DataFrame
+    matrices: dict[str, Motif]
+
+    @property
+    def n_skipped(self) -> int:
+        """The number of peaks on contigs that the genome lacks, or without a known base."""
+        return int(self.peaks["gc"].isna().sum())
+
+    @cached_property
+    def similarity(self) -> np.ndarray:
+        return similarities(list(self.matrices.values()))
+
+    def __repr__(self) -> str:
+        return f"MotifMatches({len(self.peaks):,} peaks × {len(self.motifs):,} motifs, {self.n_skipped:,} skipped)"
+
+
+def match_motifs(peaks: pd.DataFrame, genome: PathLike, motifs: Sequence[Motif], pvalue: float) -> MotifMatches:
+    """Scan located peaks."""
+    from simvi_mo.regulatory.scanning import scan
+
+    sequences = peak_sequences(peaks, genome)
+    gc, length = sequences.composition()
+    if not length.any():
+        raise InputError(f"{genome} has only unknown bases at the peaks. Give the unmasked or soft-masked genome.")
+    hits, reached = scan(sequences, motifs, pvalue)
+    about = {"name": [motif.name for motif in motifs], "site_pvalue": reached, "short": reached > pvalue}
+    return MotifMatches(
+        hits,
+        pd.DataFrame({"gc": gc, "length": length}, index=peaks.index),
+        pd.DataFrame(about, index=pd.Index([motif.id for motif in motifs], name="motif")),
+        {motif.id: motif for motif in motifs},
+    )

@@ -1,0 +1,16 @@
+"""Tools that lead from spatial effects to biology."""
+
+from simvi_mo.regulatory.matches import MotifMatches
+from simvi_mo.regulatory.motifs import Motif
+from simvi_mo.tl.clusters import Profiles, effect_profiles, states
+from simvi_mo.tl.genes import pathway_enrichment, peak_genes
+from simvi_mo.tl.ligands import ligand_receptor_correlation, ligand_receptor_strength
+from simvi_mo.tl.markers import differential
+from simvi_mo.tl.motifs import load_motifs, motif_counts, motif_deviations, motif_enrichment, scan_motifs
+from simvi_mo.tl.workflow import Regulation, regulatory_workflow
+
+__all__ = [
+    "Motif", "MotifMatches", "Profiles", "Regulation", "differential", "effect_profiles",
+    "ligand_receptor_correlation", "ligand_receptor_strength", "load_motifs", "motif_counts", "motif_deviations",
+    "motif_enrichment", "pathway_enrichment", "peak_genes", "regulatory_workflow", "scan_motifs", "states",
+]  # fmt: skip

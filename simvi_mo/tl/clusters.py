@@ -1,0 +1,210 @@
+"""Cluster spatial effects: cells into states, and features by their profile along an axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from simvi_mo.arrays import subsample
+from simvi_mo.data.access import Data, coordinates, match_cells, obs_column
+from simvi_mo.errors import InputError
+from simvi_mo.progress import progress
+from simvi_mo.tl.inputs import Selection, as_list, select_cells
+
+if TYPE_CHECKING:
+    from simvi_mo.effects import Effects
+
+MAX_STATES = 8
+MIN_CELLS = 20
+_CLUSTERED_CELLS = 20_000  # the rest join the nearest cluster
+
+
+def states(
+    data: Data,
+    effects: Effects,
+    *,
+    cells: Selection | None = None,
+    n_states: int | None = None,
+    resolution: float | None = None,
+    key_added: str = "state",
+    seed: int = 0,
+) -> pd.Series:
+    """Group cells on which their surroundings have like effects.
+
+    States are a partition, not a finding: noise gives states too. `differential` tells whether they differ.
+
+    Parameters
+    ----------
+    data
+        The MuData or AnnData that `effects` came from.
+    effects
+        A result of `spatial_effects`. The paper uses the outcome ``"atac:X_lsi"``.
+    cells
+        Cluster only these: names, a mask, or a dict such as ``{"cell_type": "tumour"}``.
+    n_states
+        The number of k-means clusters. By default, the number from 2 to 8 with the best silhouette.
+    resolution
+        Use Leiden clustering at this resolution instead, as the paper does.
+    key_added
+        The obs column to write.
+    seed
+        Fixes the clustering.
+
+    Returns
+    -------
+    The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells left out. Also writes them to ``obs[key_added]``,
+    and the settings to ``uns[key_added]``.
+    """
+    if n_states is not None and resolution is not None:
+        raise InputError("Give either n_states (k-means) or resolution (Leiden), not both.")
+    rows = effect_rows(data, effects, cells)
+    embedding = effects.embedding().to_numpy(np.float64)[rows]
+    used = np.flatnonzero((rows >= 0) & np.isfinite(embedding).all(1))
+    if len(used) < MIN_CELLS:
+        raise InputError(f"Only {len(used)} of the cells have an effect, but states need {MIN_CELLS}. Widen `cells`.")
+    points = embedding[used]
+    clusters = _kmeans(points, n_states, seed) if resolution is None else _leiden(points, resolution, seed)
+    codes = np.full(data.n_obs, -1)
+    codes[used] = _by_size(clusters)
+    data.obs[key_added] = pd.Categorical.from_codes(codes, pd.Index(np.arange(codes.max() + 1).astype(str)))
+    settings = {"n_states": int(codes.max() + 1), "seed": seed}
+    data.uns[key_added] = {"tool": "states", "params": settings | ({"resolution": resolution} if resolution else {})}
+    return data.obs[key_added]
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """Mean effects along an axis.
+
+    Attributes
+    ----------
+    values
+        Features × bins, under each bin's centre; NaN for a bin without cells.
+    clusters
+        Each feature's cluster of like-shaped profiles.
+    n_cells
+        Cells in each bin.
+    """
+
+    values: pd.DataFrame
+    clusters: pd.Series
+    n_cells: pd.Series
+
+
+def effect_profiles(
+    data: Data,
+    effects: Effects,
+    *,
+    axis: str = "y",
+    cells: Selection | None = None,
+    features: list[str] | None = None,
+    n_bins: int = 25,
+    n_clusters: int = 8,
+    fit_key: str | None = None,
+    seed: int = 0,
+) -> Profiles:
+    """Average effects in equally wide bins along a tissue axis, and cluster features by shape. Nothing is written.
+
+    Parameters
+    ----------
+    data, effects, cells, seed
+        As in `states`.
+    axis
+        ``"x"``, ``"y"`` or ``"z"`` for a coordinate of one section, or a numeric obs column such as cortical depth.
+    features
+        By default, those with ``qval < 0.05``.
+    n_bins, n_clusters
+        The numbers of bins and of k-means clusters, as in the paper.
+    fit_key
+        The `key_added` of the fit.
+    """
+    rows = effect_rows(data, effects, cells)
+    position = _position(data, axis, rows >= 0, fit_key)
+    used = np.flatnonzero((rows >= 0) & np.isfinite(position))
+    if n_bins < 2 or len(np.unique(position[used])) < 2:
+        raise InputError(f"A profile needs two or more bins, and cells that differ in {axis!r}. Check n_bins and axis.")
+    edges = np.linspace(position[used].min(), position[used].max(), n_bins + 1)
+    bins = np.digitize(position[used], edges[1:-1])
+    means = [values.iloc[rows[used]].groupby(bins).mean().T for values in effect_blocks(effects, features)]
+    centres = pd.Index((edges[1:] + edges[:-1]) / 2, name=axis)
+    values = pd.concat(means).reindex(columns=range(n_bins)).set_axis(centres, axis=1)
+    shapes = values.sub(values.mean(axis=1), axis=0).div(values.std(axis=1), axis=0).fillna(0).to_numpy(np.float64)
+    clusters = _by_size(_kmeans(shapes, min(n_clusters, len(shapes)), seed))
+    return Profiles(
+        values,
+        pd.Series(pd.Categorical(clusters).rename_categories(str), values.index, name="cluster"),
+        pd.Series(np.bincount(bins, minlength=n_bins), centres, name="n_cells"),
+    )
+
+
+def effect_rows(data: Data, effects: Effects, cells: Selection | None) -> np.ndarray:
+    """Give each cell's row in `effects`, or -1 if it has none or is not chosen."""
+    if not hasattr(effects, "embedding"):
+        raise InputError(f"Expected the result of spatial_effects, not {type(effects).__name__}. Pass it as it is.")
+    return np.where(select_cells(data, cells), match_cells(data.obs_names, effects.cells, "the effects"), -1)
+
+
+def effect_blocks(effects: Effects, features: list[str] | None) -> Iterator[pd.DataFrame]:
+    """Yield all cells' effects on a few of `features` at a time; by default, on those with a significant effect."""
+    names = effects.table.index[effects.table["qval"] < 0.05] if features is None else pd.Index(as_list(features))
+    if names.empty:
+        raise InputError("There is no feature to use: by default they need qval < 0.05. Name some with features=.")
+    size = max(2**24 // len(effects.cells), 1)
+    for start in progress(range(0, len(names), size), "Reading effects"):
+        yield effects.values(list(names[start : start + size]))
+
+
+def _position(data: Data, axis: str, chosen: np.ndarray, fit_key: str | None) -> np.ndarray:
+    if axis not in ("x", "y", "z"):
+        column = obs_column(data, axis)
+        if column.dtype.kind not in "iuf":
+            raise InputError(f"obs[{axis!r}] is not numeric. Give each cell's position along the axis as a number.")
+        return column.to_numpy(np.float64, na_value=np.nan)
+    from simvi_mo.annotation import read_annotation
+
+    fitted = read_annotation(data, fit_key)
+    xy = coordinates(data, fitted.params["spatial_key"])
+    if "xyz".index(axis) >= xy.shape[1]:
+        raise InputError("The coordinates have no z. Choose 'x', 'y' or an obs column.")
+    if fitted.cells["library"][chosen].nunique() > 1:
+        raise InputError(
+            f"The cells lie in several sections, each with its own {axis}. Choose one section with cells=, "
+            "or give as axis an obs column that means the same in all."
+        )
+    return xy[:, "xyz".index(axis)]
+
+
+def _by_size(clusters: np.ndarray) -> np.ndarray:
+    return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]
+
+
+def _kmeans(points: np.ndarray, n_clusters: int | None, seed: int) -> np.ndarray:
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import silhouette_score
+
+    if n_clusters is not None and not 1 <= n_clusters <= len(points):
+        raise InputError(f"Cannot make {n_clusters} clusters of {len(points):,} items. Choose from 1 to {len(points)}.")
+    sample = points[np.random.default_rng(seed).permutation(len(points))[:_CLUSTERED_CELLS]]
+    n_distinct = len(np.unique(sample, axis=0))
+    if n_distinct == 1:
+        return np.zeros(len(points), int)
+    sizes = range(2, min(MAX_STATES, n_distinct) + 1) if n_clusters is None else [min(n_clusters, n_distinct)]
+    models = [KMeans(size, n_init=4, random_state=seed).fit(sample) for size in sizes]
+    if len(models) > 1:
+        head = sample[:2000]
+        models.sort(key=lambda model: -silhouette_score(head, model.predict(head)))
+    return models[0].predict(points)
+
+
+def _leiden(points: np.ndarray, resolution: float, seed: int) -> np.ndarray:
+    from simvi_mo.linear.clustering import leiden
+
+    if resolution <= 0:
+        raise InputError(f"resolution is {resolution}, but must be positive. Try 0.3.")
+    sample = points[subsample(np.arange(len(points)), _CLUSTERED_CELLS, seed)]
+    return leiden(sample, resolution, seed)[KDTree(sample).query(points)[1]]

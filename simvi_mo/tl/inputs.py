@@ -1,0 +1,126 @@
+"""Turn the arguments that several tools share into masks and matrices."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from simvi_mo.data.access import Data, categories, modalities_of, pick_modality
+from simvi_mo.errors import InputError, not_found
+from simvi_mo.regulatory.contrast import row_blocks
+from simvi_mo.regulatory.peaks import coordinate_columns, named_as_peaks
+
+#: Names, a boolean mask, or for cells ``{"cell_type": "tumour"}`` with one value or a list per obs column.
+Selection: TypeAlias = Iterable[Any] | Mapping[str, Any]
+
+
+def as_list(values: Any) -> list[Any]:
+    return list(values) if pd.api.types.is_list_like(values) else [values]
+
+
+def select(index: pd.Index, chosen: Iterable[Any], what: str) -> np.ndarray:
+    """Mark the entries of `index` that are given by name or by a mask."""
+    if isinstance(chosen, pd.DataFrame):
+        raise InputError(f"Give the {what} as names, not as a table: pass its .index.")
+    values = pd.Series(as_list(chosen), dtype=object)
+    if pd.api.types.infer_dtype(values) == "boolean":
+        if isinstance(chosen, pd.Series) and chosen.index.dtype.kind not in "iu" and not chosen.index.equals(index):
+            return select(index, chosen.index[chosen.to_numpy(bool, na_value=False)], what)
+        if len(values) != len(index):
+            raise InputError(
+                f"The mask has {len(values):,} entries for {len(index):,} {what}. Give one each, or names."
+            )
+        return values.to_numpy(bool, na_value=False)
+    if not (known := values.isin(index)).all():
+        remedy = f"{(~known).sum():,} of the {len(known):,} given are absent: spell them as the data do."
+        raise not_found(values[~known].iloc[0], f"the {what}", index[:20_000], remedy)
+    return index.isin(values)
+
+
+def has_label(labels: pd.Categorical, wanted: Any, key: str) -> np.ndarray:
+    """Mark the cells with any of the `wanted` labels, so that 1, 1.0 and "1" all name one label."""
+    names = labels.categories
+    marked = np.zeros(len(labels), bool)
+    for label in map(str, as_list(wanted)):
+        same = names == label if label in names else np.isin(names, [f"{label}.0", label.removesuffix(".0")])
+        if not same.any():
+            raise not_found(label, f"obs[{key!r}]", names)
+        marked |= labels.codes == same.argmax()
+    return marked
+
+
+def select_cells(data: Data, cells: Selection | None) -> np.ndarray:
+    """Mark the chosen cells; all of them for None."""
+    modalities_of(data)
+    if cells is None:
+        return np.ones(data.n_obs, bool)
+    if isinstance(cells, Mapping):
+        masks = [has_label(categories(data, key), wanted, key) for key, wanted in cells.items()]
+        marked = np.all([np.ones(data.n_obs, bool), *masks], axis=0)
+    else:
+        marked = select(data.obs_names, cells, "cells")
+    if not marked.any():
+        raise InputError("`cells` selects no cell. Widen the selection.")
+    return marked
+
+
+def peak_modality(data: Data, modality: str | None) -> str:
+    """Give `modality`, or else the key of the one modality whose features are peaks."""
+    modalities = modalities_of(data)
+    if modality is not None or len(modalities) == 1:
+        return modality or next(iter(modalities))
+    found = [key for key, adata in modalities.items() if named_as_peaks(adata.var_names)]
+    found = found or [key for key, adata in modalities.items() if coordinate_columns(adata.var)]
+    if len(found) != 1:
+        raise InputError(
+            f"Cannot tell which of {list(modalities)} holds the peaks. Name it with modality=; its features need names "
+            "like chr1:100-600, or the var columns chrom, start and end."
+        )
+    return found[0]
+
+
+def stored_matrix(data: Data, modality: str | None, layer: str | None) -> Any:
+    """Give a modality's layer without copying it. By default that is ``layers["counts"]`` if present, and else X."""
+    adata: AnnData = pick_modality(data, modality)
+    if layer is None and "counts" in adata.layers:
+        layer = "counts"
+    if layer not in (None, "X") and layer not in adata.layers:
+        raise not_found(layer, "layers", adata.layers)
+    matrix = adata.X if layer in (None, "X") else adata.layers[layer]
+    if matrix is None or 0 in adata.shape:
+        raise InputError("The matrix is empty. Name the layer that holds the values with layer=.")
+    return matrix
+
+
+def unlike_counts(matrix: Any) -> str | None:
+    """Say why a spread of the rows does not look like counts, if it does not."""
+    rows = np.arange(0, matrix.shape[0], matrix.shape[0] // 500 + 1)
+    _, sample = next(row_blocks(matrix, rows, "Reading"))
+    if (sample.data == np.abs(sample.data).round()).all():
+        return None  # without the import below, which loads torch
+    from simvi_mo.plugin.counts import evidence_against_counts
+
+    sample.eliminate_zeros()
+    # Intensities pass for ambient-corrected counts, but have no zeros.
+    return evidence_against_counts(sample) or ("have no zeros" if sample.nnz > 0.98 * np.prod(sample.shape) else None)
+
+
+def column_totals(matrix: Any) -> np.ndarray:
+    totals = np.zeros(matrix.shape[1])
+    for _, block in row_blocks(matrix, np.arange(matrix.shape[0]), "Summing"):
+        totals += np.bincount(block.indices, block.data, len(totals))
+    return totals
+
+
+def match_genes(names: pd.Series, features: pd.Index) -> pd.Series:
+    """Spell names as `features` do, preferring the same case; NaN for those that are absent."""
+    by_upper_case = {str(feature).upper(): feature for feature in features}
+    return names.where(names.isin(features), names.map(lambda name: by_upper_case.get(str(name).upper(), np.nan)))
+
+
+def modality_with(data: Data, genes: Iterable[str]) -> str:
+    """Give the key of the modality that has most of `genes`."""
+    names, modalities = pd.Series(list(genes), dtype=object), modalities_of(data)
+    return max(modalities, key=lambda key: match_genes(names, modalities[key].var_names).count())

@@ -1,0 +1,227 @@
+"""The paper's multiome analysis in one call: states, their peaks, the peaks' motifs, and the genes they link."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from simvi_mo.data.access import Data, categories, obs_column, pick_modality
+from simvi_mo.errors import InputError
+from simvi_mo.progress import logger, progress
+from simvi_mo.regulatory.contrast import TooFewError
+from simvi_mo.regulatory.enrichment import enrichment
+from simvi_mo.regulatory.matches import MotifMatches
+from simvi_mo.storage import PathLike
+from simvi_mo.tl.clusters import states
+from simvi_mo.tl.genes import peak_genes
+from simvi_mo.tl.inputs import (
+    Selection,
+    as_list,
+    column_totals,
+    match_genes,
+    modality_with,
+    peak_modality,
+    select_cells,
+    stored_matrix,
+)
+from simvi_mo.tl.markers import differential
+from simvi_mo.tl.motifs import Motifs, scan_motifs
+
+if TYPE_CHECKING:
+    from simvi_mo.effects import Effects
+
+LINK_COLUMNS = [
+    "group", "peak", "peak_log2fc", "peak_qval", "motif", "motif_log2_enrichment", "motif_qval",
+    "factor", "factor_mean", "factor_log2fc", "factor_qval", "target", "tss_distance", "target_log2fc", "target_qval",
+]  # fmt: skip
+
+
+@dataclass(frozen=True, repr=False)
+class Regulation:
+    """What `regulatory_workflow` found. The tables are long, with the state or other label under ``group``.
+
+    Attributes
+    ----------
+    states
+        Each cell's label.
+    peaks
+        ``group``, ``peak`` and the columns of `differential`, for each group against the rest.
+    motifs
+        ``group``, ``motif`` and the columns of `motif_enrichment`, for the peaks more open in each group.
+    genes
+        As `peaks`, with ``gene``. Empty if no other modality has the factors or targets.
+    links
+        A row for each enriched motif's factor in each of a group's more open peaks that holds it, with the peak's
+        target gene and the expression of both genes.
+    matches
+        The scan. ``matches.matrices[id].counts`` is a motif's count matrix.
+    notes
+        Why a group is missing from a table.
+    """
+
+    states: pd.Series
+    peaks: pd.DataFrame
+    motifs: pd.DataFrame
+    genes: pd.DataFrame
+    links: pd.DataFrame
+    matches: MotifMatches
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        n_peaks, n_motifs = (int((table["qval"] < 0.05).sum()) for table in (self.peaks, self.motifs))
+        return f"Regulation({self.states.nunique()} groups; at q < 0.05, {n_peaks:,} peak and {n_motifs:,} motif rows)"
+
+
+def regulatory_workflow(
+    data: Data,
+    effects: Effects | None = None,
+    *,
+    genome: PathLike,
+    gtf: PathLike | None = None,
+    groupby: str | None = None,
+    cells: Selection | None = None,
+    n_states: int | None = None,
+    covariates: str | Sequence[str] = (),
+    sample_key: str | None = None,
+    motifs: Motifs | None = None,
+    release: str | None = None,
+    taxon: str = "vertebrates",
+    modality: str | None = None,
+    gene_modality: str | None = None,
+    max_qval: float = 0.05,
+    key_added: str = "state",
+    fit_key: str | None = None,
+    seed: int = 0,
+) -> Regulation:
+    """Cluster effects into states, find each state's peaks and their motifs, and link those to genes.
+
+    Parameters
+    ----------
+    data
+        A MuData or AnnData with peaks.
+    effects
+        A result of `spatial_effects`, usually on ``"atac:X_lsi"``.
+    genome, motifs, release, taxon, modality
+        As in `scan_motifs`.
+    gtf
+        As in `peak_genes`. Without it, links have no target.
+    groupby
+        An obs column, such as niches, to use in place of `effects` and states.
+    cells, n_states, key_added, seed
+        As in `states`.
+    covariates, sample_key, fit_key
+        As in `differential`.
+    gene_modality
+        The modality of the factors and targets. By default, the one that has most of them.
+    max_qval
+        Peaks and motifs go on to the next step if their q-value is lower.
+
+    Returns
+    -------
+    The tables. With `effects`, also writes ``obs[key_added]`` and ``uns[key_added]``.
+    """
+    if (effects is None) == (groupby is None):
+        raise InputError(
+            "Give either the result of spatial_effects, to cluster into states, or an obs column as groupby."
+        )
+    modality = peak_modality(data, modality)
+    # Files and keys are checked first, so that a wrong one leaves the data as they were.
+    for key in [*as_list(covariates), *filter(None, [sample_key, groupby])]:
+        obs_column(data, key)
+    if gene_modality is not None:
+        pick_modality(data, gene_modality)
+    targets = peak_genes(data, gtf, modality=modality) if gtf is not None else None
+    matches = scan_motifs(data, genome, motifs=motifs, release=release, taxon=taxon, modality=modality)
+    totals = column_totals(stored_matrix(data, modality, None))
+    if gene_modality is None:
+        gene_modality = _gene_modality(data, matches, targets)
+    groupby = groupby or key_added
+    if effects is not None:
+        states(data, effects, cells=cells, n_states=n_states, key_added=key_added, seed=seed)
+    labels = pd.Series(categories(data, groupby), data.obs_names, name=groupby).where(select_cells(data, cells))
+
+    options: dict[str, Any] = {"cells": cells, "covariates": covariates, "sample_key": sample_key, "fit_key": fit_key}
+    peak_tables, motif_tables, gene_tables, links, notes = {}, {}, {}, [], []
+    for group in progress(sorted(labels.dropna().unique()), "Comparing groups"):
+        try:
+            peaks = peak_tables[group] = differential(data, modality, groupby=groupby, group=group, **options)
+            if gene_modality is not None:
+                gene_tables[group] = differential(data, gene_modality, groupby=groupby, group=group, **options)
+        except TooFewError as error:
+            notes.append(f"Group {group}: {error}")
+        if group not in peak_tables:
+            continue
+        opened = ((peaks["qval"] < max_qval) & (peaks["score"] > 0)).to_numpy()
+        try:
+            found = enrichment(matches, opened, peaks["pval"].notna().to_numpy() & ~opened, totals, two_sided=False)
+        except TooFewError:
+            notes.append(f"Group {group}: {opened.sum()} peaks are more open than in the rest, too few for motifs.")
+            continue
+        motif_tables[group] = found
+        enriched = found[found["qval"] < max_qval]
+        links.append(_links(matches, peaks, opened, enriched, targets, gene_tables.get(group)).assign(group=group))
+    for note in notes:
+        logger.info(note)
+    return Regulation(
+        states=labels.cat.set_categories(sorted(labels.dropna().unique())),
+        peaks=_stack(peak_tables, "peak", ["log2fc", "pval", "qval"]),
+        motifs=_stack(motif_tables, "motif", ["name", "log2_enrichment", "pval", "qval", "family", "leads_family"]),
+        genes=_stack(gene_tables, "gene", ["log2fc", "pval", "qval"]),
+        links=pd.concat([table for table in links if len(table)] or [pd.DataFrame()], ignore_index=True).reindex(
+            columns=LINK_COLUMNS
+        ),
+        matches=matches,
+        notes=notes,
+    )
+
+
+def _gene_modality(data: Data, matches: MotifMatches, targets: pd.DataFrame | None) -> str | None:
+    names = pd.Series([factor for motif in matches.matrices.values() for factor in motif.factors], dtype=object)
+    if targets is not None:
+        names = pd.concat([names, targets["gene"].dropna(), targets["gene_id"].dropna()]).drop_duplicates()
+    best = modality_with(data, names)
+    return best if match_genes(names, pick_modality(data, best).var_names).count() else None
+
+
+def _stack(tables: dict[str, pd.DataFrame], feature: str, columns: list[str]) -> pd.DataFrame:
+    if not tables:
+        return pd.DataFrame(columns=["group", feature, *columns]).astype({"pval": float, "qval": float})
+    return pd.concat(tables, names=["group", feature]).reset_index()
+
+
+def _links(
+    matches: MotifMatches,
+    peaks: pd.DataFrame,
+    opened: np.ndarray,
+    enriched: pd.DataFrame,
+    targets: pd.DataFrame | None,
+    genes: pd.DataFrame | None,
+) -> pd.DataFrame:
+    rows = np.flatnonzero(opened)[np.argsort(peaks["pval"].to_numpy()[opened], kind="stable")]
+    motif, peak = matches.hits[rows][:, matches.motifs.index.get_indexer(enriched.index)].T.tocsr().nonzero()
+    parts = [
+        peaks[["log2fc", "qval"]].iloc[rows[peak]].add_prefix("peak_").reset_index(names="peak"),
+        enriched[["log2_enrichment", "qval"]].iloc[motif].add_prefix("motif_").reset_index(names="motif"),
+    ]
+    if targets is not None:
+        parts.append(targets.iloc[rows[peak]].rename(columns={"gene": "target"}).reset_index(drop=True))
+    table = pd.concat(parts, axis=1)
+    table["factor"] = table["motif"].map({name: matches.matrices[name].factors for name in enriched.index})
+    table = table.explode("factor", ignore_index=True)
+    if genes is None:
+        return table
+    genes = genes.loc[~genes.index.duplicated(), ["mean_group", "log2fc", "qval"]].rename(
+        columns={"mean_group": "mean"}
+    )
+    measured = {"factor": match_genes(table["factor"], genes.index)}
+    if targets is not None:
+        by_name = match_genes(table["target"], genes.index)
+        measured["target"] = by_name.where(by_name.notna(), match_genes(table["gene_id"], genes.index))
+    expression = [
+        genes.reindex(names).add_prefix(f"{role}_").reset_index(drop=True) for role, names in measured.items()
+    ]
+    return pd.concat([table, *expression], axis=1)
