@@ -25,6 +25,7 @@ from simvi_mo.linear.surroundings import Surroundings
 from simvi_mo.plugin.lifecycle import fit_modality
 from simvi_mo.preparation import Prepared, network_cells, strata_of
 from simvi_mo.selection import ModalityChoice, choose_modalities, trained_keys
+from simvi_mo.slots import Slots
 from simvi_mo.training.distributed import pick_device
 from simvi_mo.training.loop import Trainer
 from simvi_mo.training.plan import Plan
@@ -86,6 +87,7 @@ def fit(
     """
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number of at least 0, not {seed!r}.")
+    Slots(key_added)  # checked before training
     keys, chosen_device = Keys(spatial_key, library_key, batch_key, labels_key, graph_key), pick_device(device)
     model, prepared, sources = prepare_fit(data, modalities, keys, preset, resolve_config(preset, config), int(seed))
     trainer = make_trainer(model, prepared, sources, chosen_device)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from simvi_mo.errors import InputError
+
 FORMAT_VERSION = 1
 
 
@@ -10,6 +12,10 @@ class Slots:
     """The keys written by one fit. With ``key_added="b"``, each ends in ``_b``."""
 
     key_added: str | None = None
+
+    def __post_init__(self) -> None:
+        if "/" in str(self.key_added):
+            raise InputError(f"key_added={self.key_added!r} could not be saved. Choose one without a slash.")
 
     def named(self, name: str) -> str:
         return f"{name}_{self.key_added}" if self.key_added else name

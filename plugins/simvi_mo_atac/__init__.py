@@ -17,6 +17,7 @@ from simvi_mo.plugin import (
     leading_components,
     log_normalise,
     project,
+    require_counts,
     row_totals,
 )
 
@@ -46,8 +47,7 @@ class ATAC(Modality):
 
     def validate(self, adata: AnnData) -> None:
         super().validate(adata)
-        if (self.matrix(adata).data < 0).any():
-            raise InputError("TF-IDF needs peak counts, but some values are negative. Pass the raw counts' layer.")
+        require_counts(self.matrix(adata))
 
     def fit(self, adata: AnnData, seed: int) -> None:
         counts = self.matrix(adata)
