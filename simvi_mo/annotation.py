@@ -34,9 +34,9 @@ class Annotation:
         return self.record["params"]
 
     @property
-    def neighbour_groups(self) -> np.ndarray:
-        """The groups of each cell's nearest neighbours, nearest first, padded with -1."""
-        return self._columns("neighbour_group:").astype(int)
+    def neighbour_intrinsic(self) -> np.ndarray:
+        """The mean intrinsic embedding of the cells that each one touches."""
+        return self._columns("neighbour_intrinsic:")
 
     def observed(self, modality: str) -> np.ndarray:
         return self.cells[f"observed:{modality}"].to_numpy(bool)

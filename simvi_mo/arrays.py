@@ -60,13 +60,18 @@ def fix_signs(axes: np.ndarray) -> np.ndarray:
     return axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])]) if axes.size else axes
 
 
-def pseudo_inverse(normal: np.ndarray) -> np.ndarray:
+def pseudo_inverse(normal: np.ndarray, tolerance: float = 1e-8) -> np.ndarray:
     """Invert a Gram matrix whose columns may be redundant or differ in scale."""
     scale = np.sqrt(np.where(normal.diagonal() > 1e-10, normal.diagonal(), np.inf))
-    root = whitener(normal / np.outer(scale, scale), 1e-8) / scale[:, None]
+    root = whitener(normal / np.outer(scale, scale), tolerance) / scale[:, None]
     return root @ root.T
 
 
 def regress(design: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Give least-squares coefficients."""
     return (pseudo_inverse(gram(design, design)) @ gram(design, values)).astype(np.float32)
+
+
+def by_size(clusters: np.ndarray) -> np.ndarray:
+    """Renumber clusters from the largest."""
+    return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]

@@ -80,8 +80,15 @@ def _modality_shares(model: Model, prepared: Prepared, rows: np.ndarray, device:
         whole = model.network.encode(cells.assemble(rows, device))[:2]
         for index in range(len(names)):
             observed = cells.observed & (np.arange(len(names)) != index)
-            treatment = model.surroundings.treatment(replace(profiles, observed=observed), cells.group, prepared.layout.neighbours)
-            without = model.network.encode(replace(cells, observed=observed, treatment=treatment).assemble(rows, device))
+            treatment = model.surroundings.treatment(
+                replace(profiles, observed=observed), cells.group, prepared.layout.neighbours
+            )
+            without = model.network.encode(
+                replace(cells, observed=observed, treatment=treatment).assemble(rows, device)
+            )
             changes[index] = [(a.mean - b.mean).square().mean().item() for a, b in zip(whole, without, strict=False)]
     shares = changes / np.maximum(changes.sum(0), 1e-12)
-    return {slot: dict(zip(names, shares[:, at].tolist(), strict=True)) for at, slot in enumerate(["X_intrinsic", "X_spatial"])}
+    return {
+        slot: dict(zip(names, shares[:, at].tolist(), strict=True))
+        for at, slot in enumerate(["X_intrinsic", "X_spatial"])
+    }

@@ -109,7 +109,11 @@ class Config:
             if hint in (int, int | None) and value is not None and not (hasattr(value, "__index__") and value >= 1):
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
             upper = 1 if name.endswith(("_share", "_dropout", "permutation_rate")) else float("inf")
-            if hint in (float, float | None) and value is not None and not (hasattr(value, "real") and 0 <= value < upper):
+            if (
+                hint in (float, float | None)
+                and value is not None
+                and not (hasattr(value, "real") and 0 <= value < upper)
+            ):
                 raise InputError(f"{name} must be at least 0 and below {upper}, not {value!r}.")
         if (self.graph == "radius") != bool(self.radius):
             raise InputError("graph='radius' and a radius go together. Pass both, or neither.")

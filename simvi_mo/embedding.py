@@ -59,8 +59,9 @@ def annotate(model: Model, data: Data, prepared: Prepared, embeddings: Embedding
     layout, encoded, group = prepared.layout, prepared.encoded, prepared.cells.group
     columns = {"library": layout.library, "batch": layout.batch, "label": layout.label, "tile": layout.tile}
     columns |= {"group": group, "has_neighbours": layout.neighbours.nearest[:, 0] >= 0}
-    for rank, rows in enumerate(layout.neighbours.nearest[:, : SHELLS[0]].T):
-        columns[f"neighbour_group:{rank}"] = np.where(rows >= 0, group[rows], -1)
+    # Nested means, so that the nearest cells, which spill over most, weigh most.
+    touching = sum(layout.neighbours.mean_operator(slice(None), 0, size) for size in (2, 4, SHELLS[0])) / 3
+    columns |= {f"neighbour_intrinsic:{at}": values for at, values in enumerate((touching @ embeddings[0]).T)}
     descriptions, representations = {}, {}
     for index, (key, modality) in enumerate(model.modalities.items()):
         if key in prepared.data_keys:
@@ -80,6 +81,7 @@ def annotate(model: Model, data: Data, prepared: Prepared, embeddings: Embedding
     record = {
         "params": asdict(prepared.keys) | settings | replace(model.config, checkpoint=None).as_dict(),
         "modalities": descriptions,
+        "n_trained": model.n_trained,
         "inflation": model.surroundings.inflation,
         "set_aside": set_aside,
         "history": model.history.to_dict("list"),

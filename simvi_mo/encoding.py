@@ -66,7 +66,9 @@ def encode(
             with source.measurements.named_errors():
                 inputs, representations = _read(source, compression, profiles, index, covariates, keep_inputs)
             if keep_inputs:
-                full = sparse.vstack([*inputs, sparse.csr_matrix((1, len(compression.loadings)))], "csr", "f")[source.rows]
+                full = sparse.vstack([*inputs, sparse.csr_matrix((1, len(compression.loadings)))], "csr", "f")[
+                    source.rows
+                ]
         profiles.covariates.append(compression.standardise(covariates))
         encoded.full_inputs.append(full)
         encoded.covariates.append(covariates)
@@ -88,7 +90,9 @@ def _read(
         cells = cell_of_row[rows][use]
         scores, nuisance = compression.scores(inputs)[use], modality.covariates(chunk)[use]
         if not (np.isfinite(scores).all() and np.isfinite(nuisance).all()):
-            raise InputError("The plugin's encoder input or covariates are not finite. Check the values, or the plugin.")
+            raise InputError(
+                "The plugin's encoder input or covariates are not finite. Check the values, or the plugin."
+            )
         profiles.scores[cells, profiles.columns(index)] = scores
         profiles.observed[cells, index] = True
         covariates[cells] = nuisance
@@ -107,7 +111,9 @@ def load_targets(source: Source, cells: np.ndarray) -> Targets:
     parts = [modality.target(measurements.read(source.rows[piece])) for piece in np.array_split(cells, n_pieces)]
     row = np.full(len(source.rows), -1)
     row[cells] = np.arange(len(cells))
-    return Targets({name: stack([part.pop(name) for part in parts]) for name in list(parts[0])}, row, modality.sparse_targets)
+    return Targets(
+        {name: stack([part.pop(name) for part in parts]) for name in list(parts[0])}, row, modality.sparse_targets
+    )
 
 
 def stack(parts: list[Matrix]) -> Matrix:

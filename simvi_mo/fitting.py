@@ -117,7 +117,9 @@ def prepare_fit(
         modality.features, modality.state = [], {}
         sources.append(Source(Measurements(key, access.pick_modality(data, key), modality), access.rows_in(data, key)))
     _require_shared_cells(sources)
-    require_feasible(data.n_obs, [(s.measurements, reads_components(s.measurements.modality, config)) for s in sources], config)
+    require_feasible(
+        data.n_obs, [(s.measurements, reads_components(s.measurements.modality, config)) for s in sources], config
+    )
     for source in sources:
         with source.measurements.named_errors():
             source.measurements.modality.validate(next(source.measurements.chunks())[1])
@@ -133,7 +135,9 @@ def prepare_fit(
     surroundings = Surroundings.fit(profiles, group, strata, identity.centroids, variance, layout.neighbours, seed)
 
     batches, labels = list(layout.batch.categories), list(layout.label.categories)
-    model = Model(chosen, len(trained), keys, preset, config, seed, batches, labels, compressions, identity, surroundings)
+    model = Model(
+        chosen, len(trained), keys, preset, config, seed, batches, labels, compressions, identity, surroundings
+    )
     cells = network_cells(model, layout, encoded, group)
     return model, Prepared(keys, layout, encoded, cells, {key: key for key in chosen}), sources[: len(trained)]
 
@@ -158,7 +162,9 @@ def _learn_preprocessing(source: Source, layout: Layout, config: Config, seed: i
         fit_modality(modality, sample, seed)
         inputs, covariates = modality.encoder_input(sample), modality.covariates(sample)
         if not np.isfinite(inputs.sum() + covariates.sum()):
-            raise InputError("The plugin's encoder input or covariates are not finite. Check the values, or the plugin.")
+            raise InputError(
+                "The plugin's encoder input or covariates are not finite. Check the values, or the plugin."
+            )
         n_unseen = sample.n_vars - len(np.unique(modality.matrix(sample).indices))
         layout.set_aside[f"all-zero features in {measurements.key or 'X'}"] = n_unseen
         return Compression.fit(inputs, covariates, config.n_components, seed)

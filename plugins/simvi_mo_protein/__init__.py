@@ -42,7 +42,9 @@ class Protein(Modality):
         super().validate(adata)
         transform = self.state.get("transform", self.transform)
         if transform in ("log_share", "clr") and (self.matrix(adata).data < 0).any():
-            raise InputError(f"The {transform!r} transform needs counts, but some values are negative. Pass raw counts.")
+            raise InputError(
+                f"The {transform!r} transform needs counts, but some values are negative. Pass raw counts."
+            )
 
     def fit(self, adata: AnnData, seed: int) -> None:
         raw = self.matrix(adata).toarray()

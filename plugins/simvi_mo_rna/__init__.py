@@ -44,10 +44,16 @@ class RNA(Modality):
     normalise_input: bool = True
 
     def __post_init__(self) -> None:
-        choices = {"likelihood": ("zinb", "nb"), "zero_inflation": ("gene", "cell"), "library_size": ("observed", "latent")}
+        choices = {
+            "likelihood": ("zinb", "nb"),
+            "zero_inflation": ("gene", "cell"),
+            "library_size": ("observed", "latent"),
+        }
         for option, allowed in choices.items():
             if getattr(self, option) not in allowed:
-                raise InputError(f"{option}={getattr(self, option)!r} is unknown. Use {allowed[0]!r} or {allowed[1]!r}.")
+                raise InputError(
+                    f"{option}={getattr(self, option)!r} is unknown. Use {allowed[0]!r} or {allowed[1]!r}."
+                )
         if self.n_top_genes is not None and self.n_top_genes < 2:
             raise InputError("n_top_genes must be at least 2, or None for all genes.")
 

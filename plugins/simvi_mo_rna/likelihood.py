@@ -11,7 +11,9 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 
-def count_log_prob(counts: Tensor, logits: Tensor, log_library: Tensor, log_theta: Tensor, gate: Tensor | None) -> Tensor:
+def count_log_prob(
+    counts: Tensor, logits: Tensor, log_library: Tensor, log_theta: Tensor, gate: Tensor | None
+) -> Tensor:
     """Give each cell's log-probability of `counts`, a coalesced COO tensor.
 
     The mean is ``exp(log_library) * softmax(logits)``. `gate` holds the log-odds of an extra zero, by gene or by

@@ -4,8 +4,9 @@ import random
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
-from simvi_mo.arrays import chunks
+from simvi_mo.arrays import by_size, chunks, subsample
 
 
 def nearest_neighbours(points: np.ndarray, k: int) -> np.ndarray:
@@ -32,4 +33,11 @@ def leiden(points: np.ndarray, resolution: float, seed: int) -> np.ndarray:
         membership = np.array(graph.community_leiden("modularity", resolution=resolution, n_iterations=3).membership)
     finally:
         igraph.set_random_number_generator(random)
-    return np.argsort(np.argsort(-np.bincount(membership), kind="stable"))[membership]
+    return by_size(membership)
+
+
+def leiden_of_sample(points: np.ndarray, resolution: float, seed: int, size: int = 5000) -> np.ndarray:
+    """Cluster at most `size` of the points, and give every other one its nearest one's cluster."""
+    sample = points[subsample(np.arange(len(points)), size, seed)]
+    clusters = leiden(sample, resolution, seed)
+    return clusters if len(sample) == len(points) else clusters[KDTree(sample).query(points, workers=-1)[1]]

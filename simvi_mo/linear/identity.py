@@ -34,9 +34,7 @@ class Identity:
     slopes: list[np.ndarray]
 
     @classmethod
-    def fit(
-        cls, profiles: Profiles, batch: np.ndarray, variance: np.ndarray, resolution: float, seed: int
-    ) -> Identity:
+    def fit(cls, profiles: Profiles, batch: np.ndarray, variance: np.ndarray, resolution: float, seed: int) -> Identity:
         n_batches = int(batch.max()) + 1
         rows = subsample(np.flatnonzero(profiles.observed.any(1)), _FITTED_CELLS, seed)
         profiles, batch = profiles[rows], batch[rows]
@@ -80,7 +78,9 @@ class Identity:
 
     def corrected(self, profiles: Profiles, offsets: np.ndarray) -> np.ndarray:
         """Give scores without the given per-cell offsets and the covariates' part."""
-        technical = np.hstack([covariates @ slope for covariates, slope in zip(profiles.covariates, self.slopes, strict=True)])
+        technical = np.hstack(
+            [covariates @ slope for covariates, slope in zip(profiles.covariates, self.slopes, strict=True)]
+        )
         return (profiles.scores - offsets - technical) * profiles.mask
 
     def assign(self, corrected: np.ndarray, profiles: Profiles) -> np.ndarray:

@@ -58,7 +58,9 @@ class Surroundings:
         seed: int,
     ) -> Surroundings:
         """Learn directions from what varies within `strata`: batch, library, group and label together."""
-        rows = subsample(np.flatnonzero((neighbours.nearest[:, 0] >= 0) & profiles.observed.any(1)), _FITTED_CELLS, seed)
+        rows = subsample(
+            np.flatnonzero((neighbours.nearest[:, 0] >= 0) & profiles.observed.any(1)), _FITTED_CELLS, seed
+        )
         sample, strata = profiles[rows], np.unique(strata[rows], return_inverse=True)[1]
         components = np.sort(np.argsort(-variance, kind="stable")[: max(len(rows) // _CELLS_PER_COMPONENT, 8)])
         deviations = ((sample.scores - centroids[group[rows]]) * sample.mask)[:, components]
@@ -92,12 +94,16 @@ class Surroundings:
 
     def _messages(self, profiles: Profiles, group: np.ndarray) -> np.ndarray:
         deviations = ((profiles.scores - self.centroids[group]) * profiles.mask)[:, self.components]
-        messages = np.hstack([indicator(group, len(self.centroids)).toarray(), deviations.clip(-self.limit, self.limit)])
+        messages = np.hstack(
+            [indicator(group, len(self.centroids)).toarray(), deviations.clip(-self.limit, self.limit)]
+        )
         return (messages - self.message_mean) * profiles.observed.any(1, keepdims=True)
 
     def _ring_means(self, profiles: Profiles, group: np.ndarray, mean: sparse.csr_matrix) -> np.ndarray:
         by_sender = mean.tocsc()
-        parts = (by_sender[:, rows] @ self._messages(profiles[rows], group[rows]) for rows in chunks(len(group), 200_000))
+        parts = (
+            by_sender[:, rows] @ self._messages(profiles[rows], group[rows]) for rows in chunks(len(group), 200_000)
+        )
         return sum(parts, np.zeros((), np.float32))
 
 
@@ -123,4 +129,6 @@ def _composition_directions(ring_covariance: np.ndarray, n_groups: int, response
     if axes.shape[1] + response.shape[1] == 0:
         # One group and no response: test the leading components of the nearest ring.
         return whitener(ring_covariance * np.outer(ring == 0, ring == 0))[:, :MAX_COMPOSITION]
-    return axes[:, :MAX_COMPOSITION]
+    # Each keeps its spread relative to the first, so that archetypes follow the main differences in composition.
+    spread = 1 / np.linalg.norm(axes[is_share] / weight[is_share, None], axis=0)
+    return (axes * spread / spread.max(initial=1e-12))[:, :MAX_COMPOSITION]

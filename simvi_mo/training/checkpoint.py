@@ -47,7 +47,9 @@ class Checkpoint:
             return 0, []
         saved = read_archive(self.path, "checkpoint")
         if saved["run"] != self.run:
-            raise InputError(f"{self.path} is a checkpoint of other data or settings. Delete it, or choose another path.")
+            raise InputError(
+                f"{self.path} is a checkpoint of other data or settings. Delete it, or choose another path."
+            )
         load_weights(self.network, saved["weights"])
         state = {
             int(index): {name: torch.tensor(value) for name, value in moments.items()}

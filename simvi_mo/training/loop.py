@@ -61,13 +61,17 @@ class Trainer:
         self.network.train().zero_grad()
         seed = int(np.random.SeedSequence([self.plan.seed, batch_number]).generate_state(1)[0])
         with private_randomness(seed, self.device), torch.enable_grad():
-            loss = objective(self.network, batch, self.loss_weights, self.plan.ramp(done), self.plan.permutation_rate(done))
+            loss = objective(
+                self.network, batch, self.loss_weights, self.plan.ramp(done), self.plan.permutation_rate(done)
+            )
             loss.total.backward()
         return loss
 
     def _record(self, step: int, loss: Loss) -> dict[str, float]:
         self.network.eval()
-        record = {"step": step} | {name: getattr(loss, name).item() for name in ("intrinsic_kl", "spatial_kl", "penalty")}
+        record = {"step": step} | {
+            name: getattr(loss, name).item() for name in ("intrinsic_kl", "spatial_kl", "penalty")
+        }
         # As many training tiles as held-out ones, and always the same, so that the two curves compare.
         n_tiles = min(max(len(self.plan.validation_tiles), 4), 16)
         record["training"] = float(self._reconstruction(self.plan.training_tiles[:n_tiles]).sum())

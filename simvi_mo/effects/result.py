@@ -1,0 +1,233 @@
+"""Estimated effects, held as coefficients and their own design rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+from scipy.special import stdtrit
+
+from simvi_mo.arrays import chunks, fix_signs, gram, subsample
+from simvi_mo.effects.archetypes import Archetypes
+from simvi_mo.effects.contrasts import Contrasts
+from simvi_mo.effects.design import Basis
+from simvi_mo.effects.positivity import Positivity
+from simvi_mo.errors import InputError, not_found
+from simvi_mo.storage import PathLike, read_archive, write_archive
+
+MIN_GROUP_CELLS = 20
+_EMBEDDED_CELLS, _EMBEDDED_FEATURES = 4000, 1000
+_PARTS: dict[str, Any] = {"archetypes": Archetypes, "_positivity": Positivity, "_basis": Basis, "_contrasts": Contrasts}
+
+
+@dataclass(repr=False, eq=False)
+class Effects:
+    """What `spatial_effects` returns. Later changes to the data do not alter it.
+
+    An effect is the change in the outcome, in its own units, relative to a cell of the same intrinsic state in its
+    average surroundings.
+
+    Attributes
+    ----------
+    table
+        By feature:
+
+        - ``r2_intrinsic``: the variance that identity and covariates explain; ``r2_spatial``: the share of the rest
+          that the effect explains.
+        - ``pval`` and ``qval``, for an effect of zero in every cell.
+        - ``call``: ``"response"``, ``"spill-over"`` or ``"confounded"`` at ``qval < 0.05``, and otherwise ``"none"``
+          or ``"untested"``. The masks ``spill_over`` and ``confounded`` are columns too.
+        - ``label``: the paper's ``"spatial-induced"``, ``"intrinsic-specific"`` or ``"other"``.
+        - ``note``: why a feature is untested.
+    cells
+        The names of all cells, including those without an effect.
+    params
+        The outcome and settings.
+    huber
+        The slope, intercept and scale of the robust line of ``r2_spatial`` on ``r2_intrinsic``.
+    """
+
+    table: pd.DataFrame
+    cells: pd.Index
+    params: dict[str, Any]
+    huber: tuple[float, float, float]
+    archetypes: Archetypes
+    _weights: np.ndarray
+    _positivity: Positivity
+    #: The cells in the regression. The basis, the contrasts and the gaps have a row for each.
+    _rows: np.ndarray
+    _basis: Basis
+    _coefficients: np.ndarray
+    _scale: np.ndarray
+    _contrasts: Contrasts
+    _gaps: dict[int, np.ndarray]
+
+    def __post_init__(self) -> None:
+        #: The features, in an order that sorting or filtering `table` does not change.
+        self.features = self.table.index.copy()
+
+    def __repr__(self) -> str:
+        calls = ", ".join(f"{count:,} {call}" for call, count in self.table["call"].value_counts().items())
+        return f"<simvi_mo.Effects of {len(self._rows):,} cells ({self.flagged.sum():,} flagged); features: {calls}>"
+
+    @property
+    def archetype_weights(self) -> pd.DataFrame:
+        """Cells × archetypes, summing to 1; NaN for a cell without neighbours."""
+        return pd.DataFrame(self._weights, self.cells, self._archetype_names, copy=True)
+
+    @property
+    def archetype_positivity(self) -> pd.Series:
+        """Each archetype's positivity index. From 0.95, one kind of cell is found nowhere else."""
+        return pd.Series(self._positivity.index, self._archetype_names, name="positivity", copy=True)
+
+    @property
+    def positivity(self) -> pd.Series:
+        """Each cell's weight on violating archetypes: high where its effect cannot be told from its identity."""
+        return pd.Series(self._positivity.continuous, self.cells, name="positivity", copy=True)
+
+    @property
+    def flagged(self) -> pd.Series:
+        """Marks the cells with more than half of their weight on one violating archetype."""
+        return pd.Series(self._positivity.flagged, self.cells, name="flagged", copy=True)
+
+    @property
+    def _archetype_names(self) -> pd.Index:
+        return pd.Index([f"A{index + 1}" for index in range(self._weights.shape[1])], name="archetype")
+
+    def values(self, features: Any = None, cells: Any = None) -> pd.DataFrame:
+        """Compute cells × features, NaN where the outcome is unmeasured or the cell has no neighbours.
+
+        Choose each by names, positions or a mask. ``attrs["confounded_cells"]`` lists the flagged cells among them.
+        """
+        columns, chosen = positions(self.features, features, "features"), positions(self.cells, cells, "cells")
+        if (size := 4 * len(columns) * len(chosen)) > psutil.virtual_memory().total / 2:
+            raise InputError(f"These effects would take {size / 2**30:,.0f} GB. Ask for fewer features or cells.")
+        rows = self._row_of_cell()[chosen]
+        values = self._basis.effects(rows, (self._coefficients[:, :, columns] * self._scale[columns]).astype("f"))
+        values[rows < 0] = np.nan
+        for at in np.flatnonzero(np.isin(columns, list(self._gaps))):
+            values[np.unpackbits(self._gaps[columns[at]])[rows] == 0, at] = np.nan
+        frame = pd.DataFrame(values, self.cells[chosen], self.features[columns], copy=False)
+        frame.attrs["confounded_cells"] = frame.index[self._positivity.flagged[chosen]].tolist()
+        return frame
+
+    def by_group(self, labels: Any, features: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """Give the effect of each archetype's surroundings on each group of cells, with intervals.
+
+        Parameters
+        ----------
+        labels
+            One per cell, such as ``mdata.obs["cell_type"]``. Pass the same column in `covariates` of
+            `spatial_effects`, so that each group gets slopes of its own.
+        features
+            By default all.
+        level
+            The intervals' coverage.
+
+        Returns
+        -------
+        A row per group, feature and archetype: ``effect``, ``lower``, ``upper``, ``n_cells``, ``confounded`` (the
+        archetype violates positivity, or most of the group is flagged), and a ``note`` where the effect is NaN.
+        """
+        if not 0 < level < 1:
+            raise InputError(f"level is {level}. Give a share, such as 0.95.")
+        groups, columns = self._per_cell(labels)[self._rows], positions(self.features, features, "features")
+        index = pd.MultiIndex.from_product(
+            [self.features[columns], self._archetype_names], names=["feature", "archetype"]
+        )
+        tables = {}
+        for code, name in enumerate(groups.categories):
+            rows = np.flatnonzero(groups.codes == code)
+            effect, error = (part * self._scale[columns, None] for part in self._contrasts.estimate(rows, columns))
+            tiny = len(rows) < MIN_GROUP_CELLS
+            effect = np.where(tiny | np.isnan(error), np.nan, effect).ravel()
+            margin = stdtrit(max(len(rows) - 1, 1), (1 + level) / 2) * error.ravel()
+            confounded = self._positivity.violating | (2 * self._positivity.flagged[self._rows[rows]].sum() > len(rows))
+            reason = (
+                f"fewer than {MIN_GROUP_CELLS} cells" if tiny else "untested, or measured in too few of these cells"
+            )
+            numbers = {"effect": effect, "lower": effect - margin, "upper": effect + margin, "n_cells": len(rows)}
+            marks = {"confounded": np.tile(confounded, len(columns)), "note": np.where(np.isnan(effect), reason, "")}
+            tables[name] = pd.DataFrame(numbers | marks, index)
+        return pd.concat(tables, names=["group"]).reset_index()
+
+    def by_archetype(self, features: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """Give `by_group` for all cells together."""
+        return self.by_group(np.zeros(len(self.cells), int), features, level=level).drop(columns="group")
+
+    def embedding(self, n_components: int = 10) -> pd.DataFrame:
+        """Give the principal components of the cells' effects on the 1,000 most affected features."""
+        strength = self.table["r2_spatial"].reindex(self.features).to_numpy()
+        columns = np.argsort(-strength)[: min(np.isfinite(strength).sum(), _EMBEDDED_FEATURES)]
+        if not len(columns):
+            raise InputError("No feature was tested, so there are no effects to embed. See table['note'].")
+        coefficients = self._coefficients[:, :, columns] * (self._scale[columns] / self._scale[columns].max()).astype(
+            "f"
+        )
+        some = self._basis.effects(subsample(np.arange(len(self._rows)), _EMBEDDED_CELLS, 0), coefficients)
+        axes = fix_signs(np.linalg.eigh(gram(some, some))[1][:, ::-1][:, :n_components]).astype(np.float32)
+        scores = np.full((len(self.cells), axes.shape[1]), np.nan, np.float32)
+        for rows in chunks(len(self._rows), 500_000):
+            scores[self._rows[rows]] = self._basis.effects(np.arange(rows.start, rows.stop), coefficients @ axes)
+        return pd.DataFrame(scores * self._scale[columns].max(), self.cells).add_prefix("PC")
+
+    def save(self, path: PathLike) -> None:
+        """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is."""
+        parts = {name: vars(getattr(self, name)) for name in _PARTS} | {"_gaps": list(self._gaps.items())}
+        table = {"index": self.table.index.tolist(), "data": {name: self.table[name].to_numpy() for name in self.table}}
+        names = {"cells": self.cells.tolist(), "features": self.features.tolist(), "table": table}
+        write_archive(
+            path, "effects", {name.lstrip("_"): value for name, value in (vars(self) | parts | names).items()}
+        )
+
+    def _row_of_cell(self) -> np.ndarray:
+        row = np.full(len(self.cells), -1)
+        row[self._rows] = np.arange(len(self._rows))
+        return row
+
+    def _per_cell(self, labels: Any) -> pd.Categorical:
+        if (
+            isinstance(labels, pd.Series)
+            and not labels.index.equals(self.cells)
+            and labels.index.isin(self.cells).any()
+        ):
+            labels = labels.reindex(self.cells)
+        if isinstance(labels, str) or len(labels) != len(self.cells) or pd.isna(labels).all():
+            raise InputError(f"Give a label for each of the {len(self.cells):,} cells, as in mdata.obs['cell_type'].")
+        return pd.Categorical(labels).remove_unused_categories()
+
+
+def load_effects(path: PathLike) -> Effects:
+    """Read what `Effects.save` wrote."""
+    stored = read_archive(path, "effects")
+    saved = {name: stored[name.lstrip("_")] for name in Effects.__dataclass_fields__}
+    parts = {name: kind(**saved[name]) for name, kind in _PARTS.items()}
+    parts |= {"table": pd.DataFrame(**saved["table"]), "cells": pd.Index(saved["cells"]), "_gaps": dict(saved["_gaps"])}
+    effects = Effects(**saved | parts | {"huber": tuple(saved["huber"])})
+    effects.features = pd.Index(stored["features"])
+    return effects
+
+
+def positions(index: pd.Index, chosen: Any, what: str) -> np.ndarray:
+    """Find entries that are given by name, position, slice or mask; all for None."""
+    everything = np.arange(len(index))
+    if chosen is None or isinstance(chosen, slice):
+        return everything[chosen or slice(None)]
+    wanted = pd.Index(list(chosen) if pd.api.types.is_list_like(chosen) else [chosen])
+    if wanted.dtype == bool:
+        if isinstance(chosen, pd.Series) and not chosen.index.equals(index) and chosen.index.isin(index).all():
+            return positions(index, chosen.index[chosen.to_numpy(bool)], what)
+        if len(wanted) != len(index):
+            raise InputError(
+                f"The mask has {len(wanted):,} entries for {len(index):,} {what}. Give one each, or names."
+            )
+        return everything[wanted.to_numpy()]
+    if wanted.dtype.kind in "iu" and index.dtype.kind not in "iu" and wanted.isin(everything).all():
+        return wanted.to_numpy()
+    found = index.get_indexer_for(wanted)
+    if (found < 0).any():
+        raise not_found(wanted[~wanted.isin(index)][0], f"the {what}", index[:20_000])
+    return found

@@ -1,0 +1,91 @@
+"""A negative control for the user's own data."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+
+from simvi_mo.annotation import read_annotation
+from simvi_mo.arrays import cross
+from simvi_mo.config import Config
+from simvi_mo.data import access
+from simvi_mo.data.layout import Keys
+from simvi_mo.io.compat import without_pulling
+
+if TYPE_CHECKING:
+    from simvi_mo.effects import Effects
+
+
+def shuffled_control(
+    data: access.Data,
+    outcome: Any = None,
+    *,
+    within: str | None = None,
+    fit_key: str | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Effects:
+    """Fit again with positions shuffled among cells of one kind and section, and estimate effects. Nothing is written.
+
+    Every kind of cell stays where it was and no true effect is left, so about 5% of features or fewer should have
+    ``pval < 0.05``, and none should be called.
+
+    Parameters
+    ----------
+    data
+        A fitted MuData or AnnData, whose settings are used again.
+    outcome, fit_key, **options
+        As in `spatial_effects`.
+    within
+        The obs column of the kinds, which is then also adjusted for. By default, the fit's labels and identity groups.
+    seed
+        Fixes the shuffle.
+    """
+    # Here, so that the other tools do not import torch.
+    from simvi_mo.estimation import spatial_effects
+    from simvi_mo.fitting import fit
+    from simvi_mo.plugin import lifecycle
+
+    fitted = read_annotation(data, fit_key)
+    params, cells = fitted.params, fitted.cells
+    kinds = [access.categories(data, within).codes] if within else [cells["label"].cat.codes, cells["group"]]
+    strata = cross(*map(np.asarray, [cells["library"].cat.codes, cells["batch"].cat.codes, *kinds]))
+    source = np.empty(data.n_obs, int)
+    source[np.argsort(strata, kind="stable")] = np.lexsort((np.random.default_rng(seed).random(data.n_obs), strata))
+
+    control = _sharing_matrices(data)
+    keys = {field.name: params[field.name] for field in fields(Keys)}
+    if access.has_obsm(data, keys["spatial_key"]):
+        control.obsm[keys["spatial_key"]] = access.coordinates(data, keys["spatial_key"])[source]
+    if keys["graph_key"]:
+        control.obsp[keys["graph_key"]] = access.pairwise(data, keys["graph_key"])[source][:, source]
+    described = list(fitted.record["modalities"].items())[: fitted.record["n_trained"]]
+    modalities = {key: lifecycle.restore(description, key) for key, description in described}
+    config = {field.name: params[field.name] for field in fields(Config)} | {"one_tissue": True}
+    fit(control, modalities, **keys, preset=params["preset"], config=config, seed=params["seed"])
+
+    # The refit's groups differ a little from these, so the kinds that kept their places are named.
+    control.obs["shuffled within"] = pd.Categorical(cross(*map(np.asarray, kinds)))
+    given = options.pop("covariates", None) or []
+    covariates = [*([given] if isinstance(given, str) else given), "shuffled within"]
+    return spatial_effects(control, outcome, covariates=covariates, seed=seed, **options)
+
+
+def _sharing_matrices(data: access.Data) -> access.Data:
+    """Copy the annotations, but not the measurements."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning), without_pulling():  # about repeated names
+        if isinstance(data, AnnData):
+            layers = {name: layer for name, layer in data.layers.items() if name is not None}
+            return AnnData(data.X, data.obs.copy(), data.var.copy(), obsm=dict(data.obsm), layers=layers)
+        copy = MuData({key: _sharing_matrices(adata) for key, adata in data.mod.items()})
+        if not copy.obs_names.equals(data.obs_names):
+            copy = copy[data.obs_names].copy()
+    copy.obs = data.obs.copy()
+    copy.obsm.update({key: values for key, values in data.obsm.items() if key not in data.mod})
+    return copy
