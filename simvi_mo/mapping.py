@@ -87,8 +87,20 @@ def _sources(model: Model, data: access.Data, data_keys: dict[str, str], choice:
         absent = [name for name, column in zip(modality.features, measurements.columns, strict=True) if column < 0]
         if len(absent) > MAX_ABSENT_FEATURES * len(modality.features):
             raise InputError(
-                f"{len(absent)} of the {len(modality.features)} fitted features of {key or 'the model'} are absent, such "
-                f"as {absent[:3]}. Use the same kind of names, or fit a model on the shared features."
+                f"{len(absent)} of the {len(modality.features)} fitted features of {key or 'the model'} are absent, "
+                f"such as {absent[:3]}. Use the same kind of names, or fit a model on the shared features."
             )
+        _require_distinguishable(measurements)
         sources.append(Source(measurements, access.rows_in(data, data_keys[key])))
     return sources
+
+
+def _require_distinguishable(measurements: Measurements) -> None:
+    """Features that share a name are told apart by their order, which must then be the fitted one."""
+    names, columns = measurements.adata.var_names, measurements.columns[measurements.columns >= 0]
+    repeated = names[columns][names.duplicated(keep=False)[columns]]
+    if len(repeated) and (np.diff(columns) < 0).any():
+        raise InputError(
+            f"Several features are named {repeated[0]!r}, and the features are not in the fitted order, so they cannot "
+            "be matched. Restore the order, or give them unique names, such as gene IDs, before fitting."
+        )

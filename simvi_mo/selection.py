@@ -1,6 +1,6 @@
 """Decide which plugin reads which modality."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from typing import TypeAlias
 
@@ -38,8 +38,10 @@ def as_mapping(data: Data, choice: ModalityChoice) -> dict[str, str | Modality |
         chosen = {keys[0]: choice}
     elif isinstance(choice, Modality | type):
         raise InputError(f"Say which modality this plugin reads, as in modalities={{{keys[0]!r}: ...}}.")
-    else:
+    elif isinstance(choice, Iterable):
         chosen = dict.fromkeys([choice] if isinstance(choice, str) else choice)
+    else:
+        raise InputError(f"modalities is {choice!r}. Give keys, or map each key to a plugin's name or an instance.")
     if not chosen or (isinstance(data, AnnData) and len(chosen) > 1):
         raise InputError("Name at least one modality, and only one for an AnnData. Combine several in a MuData.")
     for key in chosen:
@@ -55,7 +57,8 @@ def choose_modalities(data: Data, choice: ModalityChoice, preset: str) -> dict[s
         if plugin is None:
             raise InputError(
                 f"No plugin is named like the modality {key!r}. Say which reads it, as in modalities={{{key!r}: "
-                f"'protein'}} (--modality {key}=protein), or leave it out. Installed: {', '.join(registry.installed())}."
+                f"'protein'}} (--modality {key}=protein), or leave it out. "
+                f"Installed: {', '.join(registry.installed())}."
             )
         chosen[key] = modality = resolve(plugin)
         defaults = {field.name: field.default for field in fields(modality)}

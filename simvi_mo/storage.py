@@ -3,6 +3,7 @@
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,7 +49,7 @@ def pack(tree: Any) -> tuple[str, dict[str, np.ndarray]]:
         if value.dtype.kind in "OUT":
             return {_TEXT: value.tolist()}
         key = f"a{len(arrays)}"
-        arrays[key] = np.asarray(value, order="C")
+        arrays[key] = np.asarray(value, value.dtype.newbyteorder("="), order="C")
         return {_ARRAY: key}
 
     return json.dumps(tree, default=set_aside), arrays
@@ -71,6 +72,7 @@ def write_archive(path: PathLike, kind: str, tree: Any) -> None:
     # As a tensor, since the header's size is capped and cell names can exceed it.
     arrays["json"] = np.frombuffer(text.encode(), np.uint8)
     header = {"kind": kind, "format_version": str(FORMAT_VERSIONS[kind]), "written_by": __version__}
+    header["checksum"] = _checksum(arrays)
     with atomic_write(path) as partial:
         partial.write_bytes(safetensors.numpy.save(arrays, header))
 
@@ -87,9 +89,17 @@ def read_archive(path: PathLike, kind: str) -> Any:
                 raise InputError(f"{path} holds {found}, not {kind}. Use load for models, load_effects for effects.")
             require_readable(int(header["format_version"]), FORMAT_VERSIONS[kind], str(path))
             arrays = {key: archive.get_tensor(key) for key in archive.keys()}  # noqa: SIM118
-        return unpack(arrays["json"].tobytes().decode(), arrays)
-    except (safetensors.SafetensorError, json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is truncated or not a simvi_mo {kind} file ({error}). Copy or save it again.") from error
+    except safetensors.SafetensorError as error:
+        raise InputError(
+            f"{path} is truncated or not a simvi_mo {kind} file ({error}). Copy or save it again."
+        ) from error
+    if header.get("checksum") != _checksum(arrays):
+        raise InputError(f"{path} was damaged after it was saved. Copy or save it again.")
+    return unpack(arrays["json"].tobytes().decode(), arrays)
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> str:
+    return str(zlib.crc32(repr([zlib.crc32(arrays[key].ravel().data) for key in sorted(arrays)]).encode()))
 
 
 def require_readable(version: int, newest: int, what: str) -> None:

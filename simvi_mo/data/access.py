@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,6 +74,8 @@ def obs_keys(data: Data) -> list[str]:
 
 def obs_column(data: Data, key: str) -> pd.Series:
     """Give a column of the object's own ``obs`` or, failing that, of its modalities'. ``"rna:key"`` names one."""
+    if not isinstance(key, Hashable):
+        raise InputError(f"Name one obs column, not {key!r}. To use several, join them into a new column.")
     if key in data.obs:
         return data.obs[key]
     modalities = modalities_of(data)

@@ -61,6 +61,7 @@ def from_coordinates(
 
     Cells at one position are not linked: they are usually one cell listed twice, which would explain itself.
     """
+    _require_sparse(n_neighbors, "Use a smaller n_neighbors.")
     nearest = np.full((len(xy), SHELLS[-1]), -1, np.int32)
     sources, targets = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
     for rows in located_rows(xy, library):
@@ -152,4 +153,6 @@ def _adjacency(cell: np.ndarray, other: np.ndarray, n_cells: int) -> sparse.csr_
 
 def _require_sparse(mean_degree: float, remedy: str) -> None:
     if mean_degree > MAX_MEAN_DEGREE:
-        raise InputError(f"Cells would have {mean_degree:,.0f} neighbours each; the limit is {MAX_MEAN_DEGREE}. {remedy}")
+        raise InputError(
+            f"Cells would have {mean_degree:,.0f} neighbours each; the limit is {MAX_MEAN_DEGREE}. {remedy}"
+        )

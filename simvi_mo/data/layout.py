@@ -37,6 +37,8 @@ class Layout:
 
     @classmethod
     def read(cls, data: access.Data, keys: Keys, config: Config) -> Layout:
+        if any(adata.is_view and adata.isbacked for adata in access.modalities_of(data).values()):
+            raise InputError("A subset of a backed object cannot hold results. Load it with .to_memory() first.")
         library = access.categories(data, keys.library_key)
         # Sections are processed apart, so they are the batches unless the user says otherwise.
         batch = access.categories(data, keys.batch_key or keys.library_key)
@@ -48,6 +50,8 @@ class Layout:
         set_aside = {"cells without a library": int(library.isna().sum())}
         if keys.labels_key:
             set_aside["cells without a label"] = int(label.isna().sum())
+        if keys.batch_key:
+            set_aside["cells without a batch"] = int(batch.isna().sum())
         if batch.isna().any():
             batch = batch.set_categories(batch.categories.union([UNLABELLED], sort=False)).fillna(UNLABELLED)
 

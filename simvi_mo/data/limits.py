@@ -12,7 +12,9 @@ MIN_CELLS = 20
 def require_feasible(n_cells: int, modalities: list[tuple[Measurements, bool]], config: Config) -> None:
     """Check `modalities`, each with whether its encoder reads components, against the machine's memory."""
     if n_cells < MIN_CELLS:
-        raise InputError(f"There are only {n_cells} cells. At least {MIN_CELLS} are needed, and hundreds to learn much.")
+        raise InputError(
+            f"There are only {n_cells} cells. At least {MIN_CELLS} are needed, and hundreds to learn much."
+        )
     # The graph and wider surroundings, then the embeddings and their working copies.
     n_values = n_cells * (120 + 4 * config.n_neighbors + 3 * (config.n_intrinsic + config.n_spatial))
     n_values += 8 * config.n_hidden**2
@@ -26,6 +28,7 @@ def require_feasible(n_cells: int, modalities: list[tuple[Measurements, bool]], 
     needed, installed = 4 * n_values / 2**30, psutil.virtual_memory().total / 2**30
     if needed > installed:
         raise InputError(
-            f"Fitting {n_cells:,} cells with these settings needs about {needed:,.0f} GB of memory, and this machine has "
-            f"{installed:.0f} GB. Use the default preset and sizes, or fit some sections and transform the others."
+            f"Fitting {n_cells:,} cells with these settings needs about {needed:,.0f} GB of memory, and this "
+            f"machine has {installed:.0f} GB. Use the default preset and sizes, or fit some sections and transform "
+            "the others."
         )

@@ -13,6 +13,7 @@ import torch
 from anndata import AnnData
 from scipy import sparse
 
+from simvi_mo.arrays import chunks
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.plugin.contract import Modality
 from simvi_mo.plugin.counts import NotCountsError, evidence_against_counts
@@ -28,22 +29,22 @@ class Measurements:
         self.key, self.adata, self.modality = key, adata, modality
         self.n_rows = adata.n_obs
         with self.named_errors():
-            self._matrices = {layer: _row_sliceable(adata, layer) for layer in modality.layers()}
+            self._matrices = {layer: row_sliceable(adata, layer) for layer in modality.layers()}
         own = unique_names(adata.var_names)
         features = pd.Index(modality.features) if modality.features else own
         self._var = pd.DataFrame(index=features)
         #: For each fitted feature, its column in `adata`, or -1.
         self.columns = own.get_indexer(features)
         self._in_order = own.equals(features)
-        self.values_per_row = max(sum(map(_stored_values, self._matrices.values())) / max(self.n_rows, 1), 1)
+        self.values_per_row = sum(map(stored_per_row, self._matrices.values()))
 
     def chunks(self) -> Iterator[tuple[slice, AnnData]]:
-        for rows in self._slices():
+        for rows in _slices(self.n_rows, self.values_per_row):
             yield rows, self._wrap({layer: as_csr(matrix[rows]) for layer, matrix in self._matrices.items()})
 
     def read(self, rows: np.ndarray) -> AnnData:
         """Load the given rows, in the given order."""
-        return self._wrap({layer: self._gather(matrix, rows) for layer, matrix in self._matrices.items()})
+        return self._wrap({layer: read_rows(matrix, rows) for layer, matrix in self._matrices.items()})
 
     def sample(self, rows: np.ndarray, seed: int, max_cells: int = 50_000, max_values: int = 60_000_000) -> AnnData:
         """Load a random subset of `rows` that is small enough to learn preprocessing from, without empty cells."""
@@ -78,18 +79,6 @@ class Measurements:
             return "Its .raw holds counts: use adata.raw.to_adata()."
         return "Put raw counts in X or a layer; for normalised values use smo.modality('protein', transform='none')."
 
-    def _slices(self) -> Iterator[slice]:
-        size = int(np.clip(_VALUES_PER_CHUNK / self.values_per_row, 256, 65_536))
-        return (slice(start, min(start + size, self.n_rows)) for start in range(0, self.n_rows, size))
-
-    def _gather(self, matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
-        if sparse.issparse(matrix) or not len(rows):
-            return as_csr(matrix[rows] if len(rows) else matrix[0:0])
-        ordered = np.unique(rows)
-        wanted = (ordered[slice(*np.searchsorted(ordered, [part.start, part.stop]))] for part in self._slices())
-        parts = [as_csr(matrix[int(part[0]) : int(part[-1]) + 1][part - part[0]]) for part in wanted if len(part)]
-        return sparse.vstack(parts, format="csr")[np.searchsorted(ordered, rows)]
-
     def _wrap(self, matrices: dict[str | None, sparse.csr_matrix]) -> AnnData:
         if not self._in_order:
             for layer, matrix in matrices.items():
@@ -116,10 +105,12 @@ def as_tensor(matrix: Matrix, keep_sparse: bool) -> torch.Tensor:
     matrix.sum_duplicates()
     index = np.stack([np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices])
     values = torch.from_numpy(matrix.data.astype(np.float32))
-    return torch.sparse_coo_tensor(torch.from_numpy(index), values, matrix.shape, is_coalesced=True, check_invariants=False)
+    return torch.sparse_coo_tensor(
+        torch.from_numpy(index), values, matrix.shape, is_coalesced=True, check_invariants=False
+    )
 
 
-def _row_sliceable(adata: AnnData, layer: str | None) -> Any:
+def row_sliceable(adata: AnnData, layer: str | None) -> Any:
     if layer is not None and layer not in adata.layers:
         raise not_found(layer, "layers", [name for name in adata.layers if name is not None])
     matrix = adata.X if layer is None else adata.layers[layer]
@@ -131,9 +122,23 @@ def _row_sliceable(adata: AnnData, layer: str | None) -> Any:
     return sparse.csr_matrix(matrix.to_memory()) if getattr(matrix, "format", None) == "csc" else matrix
 
 
-def _stored_values(matrix: Any) -> int:
+def read_rows(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
+    """Load rows of a `row_sliceable` matrix, in the given order, without ever holding much more than them."""
+    if sparse.issparse(matrix) or not len(rows):
+        return as_csr(matrix[rows] if len(rows) else matrix[0:0])
+    ordered, slices = np.unique(rows), _slices(matrix.shape[0], stored_per_row(matrix))
+    wanted = (ordered[slice(*np.searchsorted(ordered, [part.start, part.stop]))] for part in slices)
+    parts = [as_csr(matrix[int(part[0]) : int(part[-1]) + 1][part - part[0]]) for part in wanted if len(part)]
+    return sparse.vstack(parts, format="csr")[np.searchsorted(ordered, rows)]
+
+
+def stored_per_row(matrix: Any) -> float:
     if sparse.issparse(matrix):
-        return matrix.nnz
-    if hasattr(matrix, "group"):
-        return matrix.group["data"].shape[0]
-    return matrix.shape[0] * matrix.shape[1]
+        n_values = matrix.nnz
+    else:
+        n_values = matrix.group["data"].shape[0] if hasattr(matrix, "group") else matrix.shape[0] * matrix.shape[1]
+    return max(n_values / max(matrix.shape[0], 1), 1)
+
+
+def _slices(n_rows: int, values_per_row: float) -> Iterator[slice]:
+    return chunks(n_rows, int(np.clip(_VALUES_PER_CHUNK / values_per_row, 256, 65_536)))

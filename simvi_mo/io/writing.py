@@ -5,7 +5,7 @@ categories, a backed object moves to the new file) and load a backed matrix whol
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import anndata
 import h5py
@@ -44,23 +44,27 @@ def write(data: Data, path: PathLike) -> None:
         raise InputError(f"A {type(data).__name__} is saved as {suffix}. Give the name {path.with_suffix(suffix)}.")
     if path.exists() and any(path.samefile(file) for adata in modalities.values() for file in _backing_files(adata)):
         raise InputError(f"The data are still being read from {path}. Give another file name.")
-    with atomic_write(path) as partial, anndata.settings.override(allow_write_nullable_strings=True):
+    with (
+        atomic_write(path) as partial,
+        partial.open("w+b") as stream,  # HDF5's own file driver crashes the process when the disk is full
+        anndata.settings.override(allow_write_nullable_strings=True),
+    ):
         if isinstance(data, MuData):
-            _write_mudata(partial, data)
+            _write_mudata(stream, data)
         else:
-            with h5py.File(partial, "w") as file:
+            with h5py.File(stream, "w") as file:
                 _write_anndata(file, data)
 
 
-def _write_mudata(path: Path, mdata: MuData) -> None:
-    with h5py.File(path, "w", userblock_size=512) as file:
+def _write_mudata(stream: BinaryIO, mdata: MuData) -> None:
+    with h5py.File(stream, "w", userblock_size=512) as file:
         _write_annotations(file, mdata, "MuData", (*ANNOTATIONS, "obsmap", "varmap"))
         file.attrs["axis"] = mdata.axis
         file.create_group("mod").attrs["mod-order"] = list(mdata.mod)
         for name, adata in mdata.mod.items():
             _write_anndata(file["mod"].create_group(name), adata)
-    with path.open("r+b") as raw:
-        raw.write(f"MuData (format-version={mudata.__mudataversion__};creator=simvi_mo)".encode())
+    stream.seek(0)
+    stream.write(f"MuData (format-version={mudata.__mudataversion__};creator=simvi_mo)".encode())
 
 
 def _write_anndata(group: h5py.Group, adata: AnnData) -> None:

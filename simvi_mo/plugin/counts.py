@@ -14,7 +14,7 @@ class NotCountsError(InputError):
 def require_counts(values: sparse.csr_matrix) -> None:
     """Raise `InputError` unless `values` can be scored by a count likelihood."""
     if evidence := evidence_against_counts(values):
-        raise NotCountsError(f"The likelihood needs raw counts, but the values {evidence}.")
+        raise NotCountsError(f"The model needs raw counts, but the values {evidence}.")
 
 
 def evidence_against_counts(values: sparse.csr_matrix) -> str | None:
@@ -25,18 +25,41 @@ def evidence_against_counts(values: sparse.csr_matrix) -> str | None:
     values = values[np.flatnonzero(np.diff(values.indptr))[:2000]]
     if _constant(row_totals(values)):
         return "add up to the same total in every cell, so they look normalised"
-    if values.data.max() < 25:
+    could_be_logs = values.data.max() < 25
+    if could_be_logs:
         unlogged = [values.expm1(), (values * np.log(2)).expm1()]
-        short_tail = np.quantile(values.data, 0.999) < 3.5 * np.median(values.data)
-        near_whole = np.mean(np.abs(values.data - np.maximum(values.data.round(), 1)) < 0.2) > 0.7
-        if (short_tail and not near_whole) or any(_whole(x.data) or _constant(row_totals(x)) for x in unlogged):
+        if _short_tailed(values.data) or any(
+            _whole(x.data) or _constant(row_totals(x)) or _rescaled(x) for x in unlogged
+        ):
             return "look log-normalised"
-    # Dividing by a size factor leaves a cell's single counts tied, at a value that differs between cells.
-    lowest = np.minimum.reduceat(values.data, values.indptr[:-1])
-    tied = values.data == np.repeat(lowest, np.diff(values.indptr))
-    if tied.sum() > 3 * len(lowest) and lowest.std() > 0.1 * lowest.mean() and lowest.max() > 1 and not _whole(lowest):
-        return "were divided by a size factor, so they look normalised"
+    if _rescaled(values) or _larger_in_shallow_cells(values):
+        return "look normalised or log-normalised" if could_be_logs else "were divided by a size factor"
     return None
+
+
+def _short_tailed(values: np.ndarray) -> bool:
+    """Counts that are typically above one also reach far higher; their logarithms do not."""
+    near_whole = np.mean(np.abs(values - np.maximum(values.round(), 1)) < 0.2) > 0.7
+    median, top = np.quantile(values, [0.5, 0.999])
+    return bool(len(values) >= 2000 and median > 1.3 and top < 3 * median and not near_whole)
+
+
+def _rescaled(values: sparse.csr_matrix) -> bool:
+    """Tell whether cells hold multiples of a unit of their own. Removing ambient counts cannot take it above one."""
+    starts, sizes = values.indptr[:-1], np.diff(values.indptr)
+    unit = np.minimum.reduceat(values.data, starts)
+    multiples = values.data / np.repeat(np.maximum(unit, 1e-12), sizes)
+    exact = np.maximum.reduceat(np.abs(multiples - multiples.round()), starts) < 0.02
+    unit = unit[exact & (sizes >= 5) & (np.maximum.reduceat(multiples, starts) > 1.5)]
+    enlarged = (unit > 1) & (np.abs(unit - unit.round()) > 0.01)
+    return bool(len(unit) > max(0.1 * len(sizes), 5) and enlarged.mean() > 0.1)
+
+
+def _larger_in_shallow_cells(values: sparse.csr_matrix) -> bool:
+    """Counts grow with the number of features that a cell shows. Normalising turns that around."""
+    sizes = np.diff(values.indptr)
+    typical = np.add.reduceat(np.log1p(values.data), values.indptr[:-1]) / sizes
+    return bool(len(sizes) >= 50 and np.ptp(sizes) and np.ptp(typical) and np.corrcoef(sizes, typical)[0, 1] < -0.6)
 
 
 def _whole(values: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from simvi_mo.errors import PluginError
 from simvi_mo.plugin import registry
 from simvi_mo.plugin.contract import Modality
+from simvi_mo.storage import pack
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -22,6 +23,8 @@ def resolve(choice: str | Modality) -> Modality:
         return registry.modality(choice)
     if isinstance(choice, type):
         raise PluginError(f"Pass an instance, not a class: {choice.__name__}().")
+    if not isinstance(choice, Modality):
+        raise PluginError(f"{choice!r} is not a modality. Pass a plugin's name or an instance of a Modality subclass.")
     registry.require_compatible(type(choice), type(choice).__name__)
     _given_classes[_class_path(type(choice))] = type(choice)
     return deepcopy(choice)
@@ -32,6 +35,10 @@ def fit_modality(modality: Modality, adata: AnnData, seed: int) -> None:
     modality.features = list(adata.var_names)
     modality.validate(adata)
     modality.fit(adata, seed)
+    try:
+        pack([_options(modality), modality.state])
+    except TypeError as error:
+        raise PluginError(f"The options or state of {type(modality).__name__} could not be saved. {error}") from error
 
 
 def describe(modality: Modality) -> dict[str, Any]:
@@ -43,7 +50,7 @@ def describe(modality: Modality) -> dict[str, Any]:
         "name": entry and entry.name,
         "package": entry and registry.package_of(entry),
         "class": _class_path(cls),
-        "options": {name: getattr(modality, name) for name in registry.option_names(cls)},
+        "options": _options(modality),
         "features": modality.features,
         "state": modality.state,
     }
@@ -51,9 +58,13 @@ def describe(modality: Modality) -> dict[str, Any]:
 
 def restore(description: dict[str, Any], key: str, given: str | Modality | None = None) -> Modality:
     """Rebuild a modality from an installed entry point or the caller's instance, never by importing a stored name."""
-    name = description["name"]
+    name, what = description["name"], repr(key) if key else "X"
     if given is not None:
         modality = resolve(given)
+        # By bare name, since a class may move from a notebook into a package.
+        if description["class"].rpartition(".")[2] not in [base.__name__ for base in type(modality).__mro__]:
+            found = type(modality).__name__
+            raise PluginError(f"{what} was fitted with {description['class']}, not with {found}. Pass that plugin.")
     elif name in registry.installed():
         modality = registry.modality(name, **description["options"])
     elif description["class"] in _given_classes:
@@ -61,8 +72,8 @@ def restore(description: dict[str, Any], key: str, given: str | Modality | None 
     else:
         install = f"Install it with `pip install {description['package']}`, or pass" if name else "Pass"
         raise PluginError(
-            f"{key!r} was fitted with the plugin {name or description['class']!r}, which is not installed. "
-            f"{install} an instance as modalities={{{key!r}: ...}}."
+            f"{what} was fitted with the plugin {name or description['class']!r}, which is not installed. "
+            f"{install} an instance as modalities={f'{{{key!r}: ...}}' if key else '...'}."
         )
     for option, value in description["options"].items():
         # New data may keep the same measurements in another layer; other options shaped the fitted state.
@@ -70,6 +81,10 @@ def restore(description: dict[str, Any], key: str, given: str | Modality | None 
             setattr(modality, option, value)
     modality.features, modality.state = description["features"], description["state"]
     return modality
+
+
+def _options(modality: Modality) -> dict[str, Any]:
+    return {name: getattr(modality, name) for name in registry.option_names(type(modality))}
 
 
 def _provides(module: str, attribute: str, cls: type) -> bool:

@@ -61,7 +61,9 @@ def project(values: Matrix, loadings: np.ndarray) -> np.ndarray:
     return (as_operator(values) @ as_operator(loadings).contiguous()).numpy()
 
 
-def leading_components(values: Matrix, n_components: int, seed: int, centre: bool = True) -> tuple[np.ndarray, np.ndarray]:
+def leading_components(
+    values: Matrix, n_components: int, seed: int, centre: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """Find principal axes by seeded subspace iteration.
 
     Returns

@@ -56,6 +56,8 @@ def modality_class(name: str) -> type[Modality]:
 def require_compatible(cls: Any, source: str) -> None:
     if not (isinstance(cls, type) and issubclass(cls, Modality)):
         raise PluginError(f"{source} is not a subclass of simvi_mo.plugin.Modality. Make it one.")
+    for method in cls.__abstractmethods__:
+        raise PluginError(f"{source} lacks the method {method}. Write it.")
     version = getattr(cls, "api_version", None)
     if not isinstance(version, int):
         raise PluginError(f"{source} declares no API version. Add `api_version = {API_VERSION}` to its class.")

@@ -1,0 +1,49 @@
+"""Check that a modality plugin keeps the contract."""
+
+from collections.abc import Callable
+
+from anndata import AnnData
+
+from simvi_mo.plugin.contract import Modality
+from simvi_mo.testing.checks import CHECKS, Check
+
+__all__ = ["CHECKS", "Check", "check_modality", "parametrize_checks"]
+
+
+def check_modality(modality: Modality | str, adata: AnnData) -> None:
+    """Run every check in `CHECKS` on a modality.
+
+    Parameters
+    ----------
+    modality
+        An instance, or the name of an installed modality. It is not changed.
+    adata
+        Typical data for it, with at least 20 cells. Up to 300 are used, and it is not changed.
+
+    Raises
+    ------
+    AssertionError
+        With a line for each failed check.
+    """
+    failures = []
+    for check in CHECKS:
+        try:
+            check(modality, adata)
+        except AssertionError as error:
+            failures.append(str(error))
+    if failures:
+        raise AssertionError("\n- ".join([f"{len(failures)} of {len(CHECKS)} checks failed:", *failures]))
+
+
+def parametrize_checks(test: Callable[..., None]) -> Callable[..., None]:
+    """Make a pytest test run once for each check, which it takes as ``check``.
+
+    Examples
+    --------
+    >>> @parametrize_checks
+    ... def test_contract(check, adata):
+    ...     check(MyModality(), adata)
+    """
+    import pytest
+
+    return pytest.mark.parametrize("check", CHECKS, ids=[check.name for check in CHECKS])(test)
