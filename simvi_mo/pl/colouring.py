@@ -1,0 +1,136 @@
+"""From a value per cell to a colour per cell, and its legend or colour bar."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba, to_rgba_array
+
+from simvi_mo.data.access import Data, match_cells, obs_column
+from simvi_mo.errors import InputError
+from simvi_mo.pl.style import GREY, PALETTE, Look, legend, literal
+
+#: An obs column, a Series by cell name, or an array with a value per cell.
+Color: TypeAlias = str | pd.Series | np.ndarray
+
+_NO_VALUE, _SET_APART, _OTHER = "#bdbdbd", "#6b7b2f", "#808080"
+_BLUE_TO_RED = ["#053061", "#3f8dc0", "#ece9e6", "#d35a4a", "#67001f"]
+DIVERGING = LinearSegmentedColormap.from_list("effect", _BLUE_TO_RED).with_extremes(bad=_NO_VALUE)
+
+
+def cell_values(data: Data, color: Color) -> pd.Series:
+    """Give the values in the order of the cells, by position."""
+    if isinstance(color, str):
+        color = obs_column(data, color)
+    if isinstance(color, pd.Series) and not isinstance(color.index, pd.RangeIndex):
+        rows = match_cells(data.obs_names, color.index, "the values")
+        return color.reset_index(drop=True).reindex(rows).reset_index(drop=True)
+    if np.shape(color) != (data.n_obs,):
+        raise InputError(f"Expected a value for each of {data.n_obs:,} cells, not the shape {np.shape(color)}.")
+    return pd.Series(color)
+
+
+def colouring_of(values: pd.Series, *, diverging: bool | None = None) -> Colouring:
+    """Choose by the values' type. Numbers of both signs get a diverging scale unless told otherwise."""
+    if values.dtype.kind not in "iuf":
+        return Categories.of(values)
+    numbers = values.to_numpy(np.float64, na_value=np.nan)
+    return Scale.of(
+        numbers, diverging=bool((numbers < 0).any() and (numbers > 0).any()) if diverging is None else diverging
+    )
+
+
+@dataclass
+class Categories:
+    colours: np.ndarray
+    entries: list[Look]
+
+    @classmethod
+    def of(cls, values: pd.Series) -> Categories:
+        labels = values.astype("category").cat.remove_unused_categories().array
+        kept = np.sort(np.argsort(-np.bincount(labels.codes + 1)[1:], kind="stable")[: len(PALETTE)])
+        colours = np.array([_OTHER] * len(labels.categories) + [GREY])
+        colours[kept] = PALETTE[: len(kept)]
+        entries = [Look(literal(labels.categories[code]), colours[code], "o") for code in kept]
+        if n_rare := len(labels.categories) - len(kept):
+            entries.append(Look(f"{n_rare:,} rarer", _OTHER, "o"))
+        if (labels.codes < 0).any():
+            entries.append(Look("no label", GREY, "o"))
+        return cls(to_rgba_array(colours)[labels.codes], entries)
+
+    def of_cells(self, cells: np.ndarray) -> np.ndarray:
+        return self.colours[cells]
+
+    def of_pixels(self, cells: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        """Show one cell of each pixel, so that mixed tissue looks mixed."""
+        return self.colours[cells[np.unique(pixels, return_index=True)[1]]]
+
+    def explain(self, ax: Axes) -> None:
+        rows = max(int(ax.bbox.height / ax.figure.dpi / 0.17), 4)
+        legend(
+            ax,
+            self.entries,
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            ncols=-(-len(self.entries) // rows),
+            labelspacing=0.25,
+            columnspacing=0.5,
+        )
+
+
+@dataclass
+class Scale:
+    values: np.ndarray
+    mappable: ScalarMappable
+    #: The ends of the scale that values pass.
+    clipped: str
+    #: Cells that get a colour of their own in place of their value's, and why.
+    set_apart: np.ndarray | None = None
+    reason: str = ""
+
+    @classmethod
+    def of(cls, values: np.ndarray, *, diverging: bool = False, limits: tuple[float, float] | None = None) -> Scale:
+        values = np.where(np.isfinite(values), values, np.nan)
+        known = values[~np.isnan(values)]
+        if limits is None:
+            sizes = np.abs(known) if diverging else known
+            low, high, highest = np.quantile(sizes, [0.005, 0.995, 1]) if len(known) else (0, 0, 0)
+            low = 0 if diverging else low
+            high = high if high > low else highest if highest > low else low + 1
+            limits = (-high if diverging else low, high)
+        colours = DIVERGING if diverging else colormaps["viridis"].with_extremes(bad=_NO_VALUE)
+        clipped = ["neither", "min", "max", "both"][int((known < limits[0]).any()) + 2 * int((known > limits[1]).any())]
+        return cls(values, ScalarMappable(Normalize(*limits), colours), clipped)
+
+    def of_cells(self, cells: np.ndarray) -> np.ndarray:
+        return self.of_pixels(cells, np.arange(len(cells)))
+
+    def of_pixels(self, cells: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        """Average the cells of each pixel; `pixels` numbers them from 0 without gaps."""
+        values = self.values[cells]
+        apart = np.zeros(len(cells), bool) if self.set_apart is None else self.set_apart[cells]
+        used = ~np.isnan(values) & ~apart
+        counts = np.bincount(pixels, used)
+        means = np.bincount(pixels, np.where(used, values, 0)) / np.where(counts > 0, counts, np.nan)
+        colours = self.mappable.to_rgba(means)
+        colours[np.bincount(pixels, apart) > counts] = to_rgba(_SET_APART)
+        return colours
+
+    def explain(self, ax: Axes) -> None:
+        bar = ax.figure.colorbar(self.mappable, cax=ax.inset_axes((1.02, 0.15, 0.03, 0.7)), extend=self.clipped)
+        bar.ax.tick_params(labelsize=8)
+        apart = np.zeros(len(self.values), bool) if self.set_apart is None else self.set_apart
+        kinds = [(self.reason, _SET_APART, apart), ("no value", _NO_VALUE, np.isnan(self.values) & ~apart)]
+        if entries := [
+            Look(f"{words} ({cells.sum():,})", colour, "o") for words, colour, cells in kinds if cells.any()
+        ]:
+            legend(ax, entries, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=0)
+
+
+Colouring: TypeAlias = Categories | Scale

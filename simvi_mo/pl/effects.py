@@ -1,0 +1,155 @@
+"""Spatial effects by cell and by group of cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
+
+from simvi_mo.data.access import Data
+from simvi_mo.effects.positivity import VIOLATING_INDEX
+from simvi_mo.errors import InputError, not_found
+from simvi_mo.outcomes import modality_values
+from simvi_mo.pl.colouring import Color, Scale, cell_values
+from simvi_mo.pl.mosaic import Mosaic, Sections
+from simvi_mo.pl.style import CALLS, HALO, Panels, legend, literal, panels, with_call
+
+if TYPE_CHECKING:
+    from simvi_mo.effects import Effects
+
+_UNIDENTIFIED = CALLS["confounded"].words
+
+
+def effect(
+    data: Data,
+    effects: Effects,
+    feature: str,
+    *,
+    measured: Color | None = None,
+    sections: Sections = None,
+    ax: Panels = None,
+) -> Figure:
+    """Draw a feature's measured values beside its spatial effect.
+
+    The title says so if the effect is not a response. Cells whose effect cannot be told from identity are olive.
+
+    Parameters
+    ----------
+    data, sections
+        As in `tissue`.
+    effects
+        A result of `spatial_effects` on `data`.
+    feature
+        A name in ``effects.features``.
+    measured
+        The feature's values, if the outcome was a table or an array. Without them, only the effect is drawn.
+    ax
+        An Axes for each panel.
+    """
+    layers = {}
+    if measured is None and (outcome := effects.params.get("outcome")) is not None:
+        measured = modality_values(data, outcome, [feature], fit_key=effects.params["fit_key"]).iloc[:, 0]
+    if measured is not None:
+        layers[f"{literal(feature)}: measured"] = Scale.of(_numbers(data, measured))
+    values = _numbers(data, effects.values([feature]).iloc[:, 0])
+    flagged = _numbers(data, effects.flagged) == 1
+    scale = Scale.of(np.where(flagged, np.nan, values), diverging=True)
+    scale.set_apart, scale.reason = flagged, _UNIDENTIFIED
+    layers[with_call(effects, feature, suffix=": spatial effect")] = scale
+    return _draw(data, effects, layers, sections, ax)[0]
+
+
+def archetypes(data: Data, effects: Effects, *, sections: Sections = None, ax: Panels = None) -> Figure:
+    """Draw each cell's weight on each archetype, an extreme kind of surroundings. Arguments are as in `effect`."""
+    layers = {}
+    for name, weights in effects.archetype_weights.items():
+        doubt = f"\n({_UNIDENTIFIED})" if effects.archetype_positivity[name] >= VIOLATING_INDEX else ""
+        layers[f"archetype {name}{doubt}"] = Scale.of(_numbers(data, weights), limits=(0, 1))
+    return _draw(data, effects, layers, sections, ax)[0]
+
+
+def positivity(data: Data, effects: Effects, *, sections: Sections = None, ax: Axes | None = None) -> Axes:
+    """Draw the positivity index, high where an effect cannot be told from identity. Arguments are as in `effect`."""
+    title = f"Positivity index\n({effects.flagged.sum():,} of {len(effects.cells):,} cells flagged)"
+    scale = Scale.of(_numbers(data, effects.positivity), limits=(0, 1))
+    return _draw(data, effects, {title: scale}, sections, ax)[1][0]
+
+
+def effect_by_group(
+    data: Data,
+    effects: Effects,
+    features: str | Sequence[str],
+    *,
+    groupby: Color,
+    archetype: str | None = None,
+    ax: Panels = None,
+) -> Figure:
+    """Draw the effect of one archetype of surroundings in each group of cells, with 95% intervals.
+
+    Parameters
+    ----------
+    data, effects
+        As in `effect`.
+    features
+        One name, or a list for a panel each.
+    groupby
+        An obs column such as cell types, a Series by cell name, or an array.
+    archetype
+        A column of ``effects.archetype_weights``. By default, for each feature, the one with its clearest effect.
+    ax
+        An Axes for each feature.
+    """
+    features = list(dict.fromkeys([features] if isinstance(features, str) else features))
+    if not features:
+        raise InputError("`features` is empty. Name at least one.")
+    if archetype is not None and archetype not in effects.archetype_weights:
+        raise not_found(archetype, "the archetypes", effects.archetype_weights)
+    table = effects.by_group(cell_values(data, groupby).set_axis(data.obs_names), features)
+    groups = pd.Index(table["group"].unique())
+    figure, axes = panels(ax, len(features), 4, (2.9, 1.5 + 0.22 * len(groups)))
+    for at, (each, feature) in enumerate(zip(axes, features, strict=True)):
+        own = table[table["feature"] == feature]
+        chosen = _clearest_archetype(own) if archetype is None else archetype
+        own = own[own["archetype"] == chosen]
+        _intervals(each, own, groups.get_indexer(own["group"]), effects.table["call"][feature])
+        names = [literal(group, 24) for group in groups]
+        each.set_yticks(range(len(groups)), names, fontsize=9)
+        each.tick_params(labelleft=ax is not None or at % 4 == 0)
+        each.set(ylim=(len(groups) - 0.5, -0.5), xlabel=f"effect of archetype {chosen}")
+        each.set_title(with_call(effects, feature), fontsize=10)
+    return figure
+
+
+def _clearest_archetype(table: pd.DataFrame) -> str:
+    clarity = (table["effect"] / (table["upper"] - table["lower"])).where(~table["confounded"]) ** 2
+    return str(clarity.groupby(table["archetype"], observed=True).sum().idxmax())
+
+
+def _intervals(ax: Axes, table: pd.DataFrame, heights: np.ndarray, call: str) -> None:
+    ax.axvline(0, color="#cccccc", linewidth=0.8)
+    unknown = table["effect"].isna().to_numpy()
+    confounded = table["confounded"].to_numpy(bool) & ~unknown
+    for rows, look in ((~confounded & ~unknown, CALLS[call]), (confounded, CALLS["confounded"])):
+        ax.hlines(heights[rows], table["lower"][rows], table["upper"][rows], look.colour, linewidth=1.3)
+        ax.plot(table["effect"][rows], heights[rows], look.marker, color=look.colour, markersize=5)
+    for height in heights[unknown]:
+        place: Any = {"transform": ax.get_yaxis_transform(), "ha": "center", "va": "center", "path_effects": HALO}
+        ax.text(0.5, height, "not estimable", fontsize=7, color="#666666", **place)
+    if confounded.any():
+        below = ax.transAxes + ScaledTranslation(0, -0.4, ax.figure.dpi_scale_trans)
+        legend(ax, [CALLS["confounded"]], loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below)
+
+
+def _draw(
+    data: Data, effects: Effects, layers: dict[str, Scale], sections: Sections, ax: Panels
+) -> tuple[Figure, list[Axes]]:
+    return Mosaic.of(data, sections, effects.params.get("fit_key")).draw(layers, ax)
+
+
+def _numbers(data: Data, values: Color) -> np.ndarray:
+    return cell_values(data, values).to_numpy(np.float64, na_value=np.nan)
