@@ -1,0 +1,110 @@
+"""Put the verdict and the sections in one file."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+import pandas as pd
+from matplotlib import pyplot as plt
+
+from simvi_mo.data.access import Data, obs_keys
+from simvi_mo.effects import Effects
+from simvi_mo.errors import InputError
+from simvi_mo.report import sections
+from simvi_mo.report.blocks import Section
+from simvi_mo.report.methods import methods
+from simvi_mo.report.study import Study
+from simvi_mo.report.verdict import judge
+from simvi_mo.storage import PathLike, atomic_write
+
+if TYPE_CHECKING:
+    from simvi_mo.tl import Regulation
+
+
+def write(
+    data: Data,
+    effects: Effects | Mapping[str, Effects],
+    path: PathLike,
+    *,
+    control: Effects | Mapping[str, Effects] | None = None,
+    regulation: Regulation | None = None,
+    measured: pd.DataFrame | None = None,
+    niche_key: str | None = None,
+    title: str = "Spatial effects",
+    notes: Sequence[str] = (),
+    fit_key: str | None = None,
+) -> Path:
+    """Write one HTML file that needs no network. An earlier file at `path` stays whole until the new one is.
+
+    Parameters
+    ----------
+    data
+        A fitted MuData or AnnData. It is not changed.
+    effects
+        A result of `spatial_effects`, or several by name, as in ``{"rna": ..., "protein": ...}``.
+    path
+        The file to write, ending in ``.html``.
+    control
+        A result of `tl.shuffled_control`, or several under the names in `effects`.
+    regulation
+        A result of `tl.regulatory_workflow`.
+    measured
+        The outcome, if it was a table, to draw beside its effects.
+    niche_key
+        The obs column of niches. By default ``"niche"``, if there is one.
+    title, notes
+        The heading, and sentences to add to the verdict.
+    fit_key
+        The `key_added` of the fit.
+
+    Returns
+    -------
+    The path of the file.
+    """
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"A report is an HTML file. Give a name such as {Path(path).with_suffix('.html')}.")
+    if niche_key is None and "niche" in obs_keys(data):
+        niche_key = "niche"
+    named = _by_name(effects, "features")
+    controls = {} if control is None else _by_name(control, next(iter(named), "") if len(named) == 1 else "")
+    if not controls.keys() <= named.keys():
+        raise InputError(f"Give each control under the name of its effects: one of {list(named)}.")
+    write_study(Study(data, named, controls, measured, regulation, niche_key, list(notes), fit_key), path, title)
+    return Path(path)
+
+
+def write_study(study: Study, path: PathLike, title: str) -> None:
+    verdict = judge(study)
+    with plt.ioff(), plt.style.context("default"):
+        parts = [Section("Tissue", list(sections.niches(study)))]
+        parts += [Section(f"Effects: {name}", list(sections.features(study, name))) for name in study.effects]
+        if study.regulation is not None:
+            parts.append(Section("Peaks and motifs", list(sections.regulation(study, study.regulation))))
+        parts += [Section("The fit", list(sections.fit(study))), Section("Methods", list(methods(study)))]
+    template, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "sort.js"))
+    n_sections = study.fit.cells["library"].nunique()
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    page = environment.from_string(template).render(
+        title=title,
+        subtitle=f"{study.data.n_obs:,} cells in {n_sections:,} section{'s' * (n_sections > 1)}",
+        verdict=verdict,
+        sections=parts,
+        script=script,
+        script_hash=f"sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}",
+    )
+    with atomic_write(path) as partial:
+        partial.write_text(page, "utf-8", errors="replace")
+
+
+def _by_name(effects: Effects | Mapping[str, Effects], name: str) -> dict[str, Effects]:
+    named = dict(effects) if isinstance(effects, Mapping) else {name: effects}
+    for each in named.values():
+        if not isinstance(each, Effects):
+            raise InputError(f"Expected the result of spatial_effects, not {type(each).__name__}. Pass it as it is.")
+    return named

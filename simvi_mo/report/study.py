@@ -1,0 +1,60 @@
+"""What a report is about."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from simvi_mo.annotation import Annotation, read_annotation
+from simvi_mo.data.access import Data
+from simvi_mo.diagnostics import Diagnostics
+
+if TYPE_CHECKING:
+    from simvi_mo.effects import Effects
+    from simvi_mo.tl import Regulation
+
+_ORDER_OF_CALLS = {"response": 0, "spill-over": 1, "confounded": 2, "none": 3, "untested": 4}
+
+
+@dataclass
+class Study:
+    """The arguments of `write`, with everything that goes by outcome in a dict."""
+
+    data: Data
+    effects: Mapping[str, Effects]
+    controls: Mapping[str, Effects] = field(default_factory=dict)
+    measured: pd.DataFrame | None = None
+    regulation: Regulation | None = None
+    niche_key: str | None = None
+    notes: list[str] = field(default_factory=list)
+    fit_key: str | None = None
+
+    @cached_property
+    def fit(self) -> Annotation:
+        return read_annotation(self.data, self.fit_key)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics(**self.fit.record["diagnostics"])
+
+    @cached_property
+    def cell_types(self) -> pd.Series:
+        """The user's labels or, without any, the identity groups of the fit."""
+        if key := self.fit.params["labels_key"]:
+            labels = self.fit.cells["label"]
+            return labels.cat.reorder_categories(labels.cat.categories.sort_values()).rename(key)
+        return (
+            self.fit.cells["group"].astype("category").cat.rename_categories("group {}".format).rename("identity group")
+        )
+
+
+def ranked(effects: Effects) -> pd.DataFrame:
+    """Give the table with responses first, strongest first, and each call beside its feature."""
+    table = effects.table.rename_axis("feature").reset_index()
+    table = table.sort_values("r2_spatial", ascending=False, kind="stable")
+    table = table.sort_values("call", key=lambda calls: calls.astype(object).map(_ORDER_OF_CALLS), kind="stable")
+    return table[list(dict.fromkeys(["feature", "call", "r2_spatial", *table]))].reset_index(drop=True)
