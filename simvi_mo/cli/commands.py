@@ -1,0 +1,120 @@
+"""The commands that analyse data. Each checks its folder first, before even the slow imports."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import simvi_mo as smo
+from simvi_mo.cli.folder import REPORT, ResultFolder
+from simvi_mo.cli.parser import build_parser
+from simvi_mo.progress import logger
+
+if TYPE_CHECKING:
+    from simvi_mo.cli.results import Results
+    from simvi_mo.data.access import Data
+
+_KEYS = ("spatial_key", "library_key", "batch_key", "labels_key")
+_FILES = ("model", "input", "table", "coordinates", "labels", "genome", "gtf", "motifs", "checkpoint")
+
+
+def demo(args: Namespace) -> None:
+    folder = _checked_folder(args)
+    logger.info("Simulating a tissue with RNA, peaks and proteins, and a genome with CTCF sites in responsive peaks")
+    data = smo.datasets.simulate(args.cells, seed=args.seed)
+    with TemporaryDirectory() as scratch:
+        source, genome = Path(scratch) / "simulated.h5mu", Path(scratch) / "simulated.fa"
+        smo.io.write(data, source)
+        smo.datasets.simulate_genome(data, genome, seed=args.seed)
+        as_run = ["run", str(source), "-o", scratch, "--genome", str(genome), "--labels-key", "cell_type"]
+        options = Namespace(**vars(build_parser().parse_args(as_run)) | vars(args))
+        results = _analyse(data, options, _fit(data, options))
+        results.study.notes.append(
+            "The data are simulated. CTCF sites were planted in the peaks that one hidden cause opens."
+        )
+        results.copied = [source, genome]
+        _publish(results, folder)
+
+
+def run(args: Namespace) -> None:
+    folder = _checked_folder(args)
+    data = _read(args)
+    from simvi_mo.training.distributed import process_group
+
+    with process_group() as rank:
+        if rank:
+            logger.setLevel("ERROR")
+        model = _fit(data, args)
+    if rank == 0:
+        _publish(_analyse(data, args, model), folder)
+
+
+def apply(args: Namespace) -> None:
+    folder = _checked_folder(args)
+    model = smo.load(args.model.expanduser())
+    data = _read(args)
+    from simvi_mo.cli.modalities import for_transform
+
+    logger.info("Embedding %s cells", f"{data.n_obs:,}")
+    modalities = for_transform(data, model, args)
+    model.transform(data, modalities=modalities, one_tissue=args.one_tissue, device=args.device, **_given_keys(args))
+    results = _analyse(data, args, None)
+    results.study.notes.append(
+        f"The saved model {args.model.name} was applied to these cells. The checks and curves of the fit describe the "
+        "data on which it was trained; niches and effects were estimated here."
+    )
+    _publish(results, folder)
+
+
+def effects(args: Namespace) -> None:
+    folder = _checked_folder(args)
+    from simvi_mo.cli.results import of_table
+
+    _publish(of_table(smo.io.read(args.input, backed=True), args), folder)
+
+
+def _checked_folder(args: Namespace) -> ResultFolder:
+    return ResultFolder(args.output, [getattr(args, name, None) for name in _FILES], overwrite=args.overwrite)
+
+
+def _given_keys(args: Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in _KEYS if getattr(args, name) is not None}
+
+
+def _read(args: Namespace) -> Data:
+    logger.info("Reading %s", args.input)
+    options = {name: getattr(args, name) for name in ("backed", "coordinate_columns", "decimal")}
+    data = smo.io.read(args.input, args.coordinates, args.labels, **options)
+    from simvi_mo.cli.results import check_options
+
+    check_options(data, args)
+    return data
+
+
+def _fit(data: Data, args: Namespace) -> smo.Model:
+    from simvi_mo.cli.modalities import for_fit
+
+    modalities = for_fit(data, args)
+    logger.info("Fitting %s cells", f"{data.n_obs:,}")
+    settings = {name: getattr(args, name) for name in ("epochs", "checkpoint", "one_tissue") if getattr(args, name)}
+    config = smo.Config(**settings, progress=not args.quiet)
+    return smo.fit(
+        data, modalities, **_given_keys(args), preset=args.preset, config=config, seed=args.seed, device=args.device
+    )
+
+
+def _analyse(data: Data, args: Namespace, model: smo.Model | None) -> Results:
+    from simvi_mo.cli.results import of_modalities
+
+    results = of_modalities(data, args, control=model is not None and args.shuffled_control)
+    results.model = model
+    return results
+
+
+def _publish(results: Results, folder: ResultFolder) -> None:
+    logger.info("Writing the results and the report")
+    with folder.writing() as staged:
+        results.write(staged)
+    print(*results.summary(), f"Open {folder.path / REPORT}", sep="\n")

@@ -1,0 +1,87 @@
+"""The folder of results: checked before the slow work, and changed only once every new file is complete."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from simvi_mo.errors import InputError
+from simvi_mo.storage import atomic_write
+
+REPORT, MODEL, MANIFEST = "report.html", "model.safetensors", "simvi_mo_files.json"
+_RESULT_NAME = re.compile(
+    r"report\.html|model\.safetensors|simvi_mo_files\.json|annotated\.h5(ad|mu)|simulated\.(h5mu|fa)"
+    r"|(cells|peaks|motifs|genes|links)\.csv|effects_.*\.(csv|safetensors)",
+    re.IGNORECASE,
+)
+
+
+class ResultFolder:
+    """Refuses at once a folder that cannot be written, or where an input or an earlier result would be lost."""
+
+    def __init__(self, path: Path, inputs: Iterable[Path | None], *, overwrite: bool) -> None:
+        self.path, self.overwrite = path.expanduser(), overwrite
+        nearest = next(each for each in (self.path, *self.path.parents) if each.exists() or each.is_symlink())
+        try:
+            TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise InputError(f"Cannot write in {nearest} ({error.strerror}). Give another folder with -o.") from error
+        present = self._results_present()
+        for source in (each.expanduser() for each in inputs if each):
+            if source.exists() and any(each.exists() and source.samefile(each) for each in (self.path, *present)):
+                raise InputError(
+                    f"Results in {self.path} could replace the input {source}. Give another folder with -o."
+                )
+        for folder in filter(Path.is_dir, present):
+            raise InputError(f"{folder} is a folder, but a result has that name. Give another folder with -o.")
+        if present and not overwrite:
+            raise InputError(
+                f"{self.path} already holds {present[0].name}. Give another folder with -o, or pass --overwrite."
+            )
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a hidden folder, whose files take the place of the earlier results if the block succeeds."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".partial-", dir=self.path) as scratch:
+            staged = Path(scratch) / "results"
+            staged.mkdir()
+            yield staged
+            names = sorted(file.name for file in staged.iterdir())
+            with atomic_write(staged / MANIFEST) as manifest:
+                manifest.write_text(json.dumps(names, indent=1))
+            if not self.overwrite and self._results_present():
+                kept = staged.rename(self.path / Path(scratch).name.replace(".partial", "results"))
+                raise InputError(f"Other results appeared in {self.path} meanwhile, so these are in {kept}.")
+            outdated = self._written_earlier()
+            for name in [*names, MANIFEST]:
+                (staged / name).replace(self.path / name)
+            for file in outdated:
+                if file.name.lower() not in map(str.lower, names):
+                    file.unlink()
+
+    def _results_present(self) -> list[Path]:
+        return sorted(file for file in self.path.glob("*") if _RESULT_NAME.fullmatch(file.name))
+
+    def _written_earlier(self) -> list[Path]:
+        """List the last run's files. One of the user's own is not among them, even if it is named like a result."""
+        try:
+            listed = json.loads((self.path / MANIFEST).read_text())
+        except (FileNotFoundError, ValueError):
+            return []
+        return [file for file in self._results_present() if file.name in listed]
+
+
+def file_stems(names: Iterable[str]) -> dict[str, str]:
+    """Give each name a part of a file name that is harmless, and distinct on any file system."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = plain = re.sub(r"\W+", "_", name).strip("_")[:40] or "unnamed"
+        number = 1
+        while stem.lower() in map(str.lower, stems.values()):
+            number += 1
+            stem = f"{plain}_{number}"
+        stems[name] = stem
+    return stems

@@ -1,0 +1,58 @@
+"""Turn --modality, --layer and --skip into the `modalities` of `fit` and `transform`."""
+
+from argparse import Namespace
+from copy import copy
+
+from simvi_mo.data.access import Data, modalities_of, pick_modality
+from simvi_mo.errors import InputError, not_found
+from simvi_mo.fitted import Model
+from simvi_mo.plugin import Modality
+from simvi_mo.selection import choose_modalities
+
+
+def for_fit(data: Data, args: Namespace) -> dict[str, Modality] | None:
+    """Give None if no option departs from what `fit` would choose. Modalities that no option names are kept."""
+    if not (args.modality or args.layer or args.skip):
+        return None
+    plugins: dict = dict.fromkeys(modalities_of(data))
+    for option in args.modality:
+        key, named, plugin = option.rpartition("=")
+        if not named and len(plugins) > 1:
+            raise InputError(f"Say which of {list(plugins)} it reads: --modality KEY={plugin}. --skip leaves one out.")
+        plugins[_own_key(data, key if named else None)] = plugin
+    for key in args.skip:
+        plugins.pop(_own_key(data, key), None)
+    chosen = choose_modalities(data, plugins, args.preset)
+    for key, layer in _layers(data, args.layer).items():
+        if key in chosen:
+            chosen[key].layer = layer
+    return chosen
+
+
+def for_transform(data: Data, model: Model, args: Namespace) -> dict[str, Modality] | None:
+    """Give None without --layer. `transform` takes only the layer from each instance."""
+    chosen = {}
+    for key, layer in _layers(data, args.layer).items():
+        chosen[key] = copy(model.modalities.get(key) or next(iter(model.modalities.values())))
+        chosen[key].layer = layer
+    return chosen or None
+
+
+def _layers(data: Data, options: list[str]) -> dict[str, str | None]:
+    modalities = modalities_of(data)
+    layers: dict[str, str | None] = {}
+    for option in sorted(options, key=lambda option: "=" in option):
+        key, named, layer = option.rpartition("=")
+        keys = [_own_key(data, key)] if named else list(modalities)
+        holders = [key for key in keys if layer == "X" or layer in modalities[key].layers]
+        if not holders:
+            raise not_found(
+                layer, "the layers", ["X", *(name for key in keys for name in modalities[key].layers if name)]
+            )
+        layers |= dict.fromkeys(holders, None if layer == "X" else layer)
+    return layers
+
+
+def _own_key(data: Data, key: str | None) -> str:
+    picked = pick_modality(data, key)
+    return next(name for name, adata in modalities_of(data).items() if adata is picked)

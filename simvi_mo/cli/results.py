@@ -1,0 +1,144 @@
+"""The analyses that follow a fit, and the files that hold them."""
+
+from __future__ import annotations
+
+import shutil
+from argparse import Namespace
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mudata import MuData
+
+import simvi_mo as smo
+from simvi_mo.cli.folder import MODEL, REPORT, file_stems
+from simvi_mo.data.access import Data, coordinates, obs_column, obs_keys, pick_modality
+from simvi_mo.errors import InputError, not_found
+from simvi_mo.progress import logger
+from simvi_mo.report.page import write_study
+from simvi_mo.report.study import Study, ranked
+from simvi_mo.report.verdict import judge
+from simvi_mo.tl.inputs import peak_modality
+
+_N_BY_GROUP = 100
+
+
+@dataclass
+class Results:
+    study: Study
+    title: str
+    model: smo.Model | None = None
+    with_data: bool = True
+    copied: list[Path] = field(default_factory=list)
+
+    def write(self, folder: Path) -> None:
+        study = self.study
+        if self.model is not None:
+            self.model.save(folder / MODEL)
+        if self.with_data:
+            smo.io.write(study.data, folder / f"annotated.{'h5mu' if isinstance(study.data, MuData) else 'h5ad'}")
+        for source in self.copied:
+            shutil.copy(source, folder)
+        stems = file_stems(study.effects)
+        smo.io.write_table(_cell_table(study, stems), folder / "cells.csv", index=True)
+        for name, effects in study.effects.items():
+            effects.save(folder / f"effects_{stems[name]}.safetensors")
+            table = ranked(effects)
+            smo.io.write_table(table, folder / f"effects_{stems[name]}.csv")
+            if responses := list(table.loc[table["call"] == "response", "feature"][:_N_BY_GROUP]):
+                by_type = effects.by_group(study.cell_types, responses)
+                smo.io.write_table(by_type, folder / f"effects_{stems[name]}.by_type.csv", index=False)
+        for name in ("peaks", "motifs", "genes", "links") if study.regulation is not None else ():
+            smo.io.write_table(getattr(study.regulation, name), folder / f"{name}.csv", index=False)
+        write_study(study, folder / REPORT, self.title)
+
+    def summary(self) -> list[str]:
+        verdict = judge(self.study)
+        return [f"{verdict.headline}:", *(f"  - {line}" for line in (*verdict.doubts, *verdict.findings))]
+
+
+def check_options(data: Data, args: Namespace) -> None:
+    """Find, before the fit, the mistakes that would only surface after it."""
+    for key in args.covariates:
+        obs_column(data, key)
+    if args.niches and args.niches > data.n_obs:
+        raise InputError(f"Cannot make {args.niches:,} niches of {data.n_obs:,} cells. Lower --niches.")
+    if args.genome is None:
+        if args.gtf or args.motifs:
+            raise InputError("--gtf and --motifs need the genome's sequence. Give it with --genome.")
+        return
+    logger.info("Checking the peaks against %s", args.genome)
+    if (peaks := peak_modality(data, None)) in getattr(args, "skip", []):
+        raise InputError(f"--genome needs the peaks in {peaks!r}. Leave out either it or --skip {peaks}.")
+    smo.tl.scan_motifs(data, args.genome, motifs=smo.tl.load_motifs(args.motifs, taxon=args.taxon)[:1])
+    if args.gtf:
+        smo.tl.peak_genes(data, args.gtf)
+
+
+def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
+    """Find niches, the effects on each fitted modality and, with a genome, states and their motifs."""
+    effects: dict[str, smo.Effects] = {}
+    controls: dict[str, smo.Effects] = {}
+    study = Study(data, effects, controls, niche_key=_unused_key(data, "niche"))
+    logger.info("Finding niches")
+    smo.tl.niches(data, args.niches, key_added=study.niche_key, seed=args.seed)
+    options: dict[str, Any] = {"covariates": args.covariates or None, "seed": args.seed}
+    keys = {key or plugin["name"]: key for key, plugin in study.fit.record["modalities"].items()}
+    for name, key in keys.items():
+        logger.info("Estimating spatial effects on %s", name)
+        effects[name] = smo.spatial_effects(data, key or None, **options)
+    for name, key in list(keys.items())[:1] if control else ():
+        logger.info("Refitting on shuffled positions")
+        controls[name] = smo.tl.shuffled_control(data, key or None, **options)
+    if args.genome is not None:
+        logger.info("Finding states, their peaks and their motifs")
+        peaks = peak_modality(data, None)
+        lsi = pick_modality(data, peaks).obsm.get("X_lsi") is not None
+        outcome = f"{peaks}:X_lsi" if lsi else peaks or None
+        study.regulation = smo.tl.regulatory_workflow(
+            data,
+            smo.spatial_effects(data, outcome, **options),
+            **{name: getattr(args, name) for name in ("genome", "gtf", "motifs", "taxon", "covariates", "seed")},
+            key_added=_unused_key(data, "state"),
+        )
+    return Results(study, args.input.absolute().name)
+
+
+def of_table(data: Data, args: Namespace) -> Results:
+    """Estimate the effects on the columns of the user's table."""
+    table = smo.io.join_table(data, args.table, decimal=args.decimal)
+    for name in set(args.features or ()) - set(table):
+        raise not_found(name, f"the columns of {args.table}", table)
+    table = table[list(dict.fromkeys(args.features or table))]
+    for name, column in table.select_dtypes(exclude="number").items():
+        example = column[pd.to_numeric(column.str.replace(",", "."), errors="coerce").isna()].dropna()[:1].tolist()
+        raise InputError(
+            f"The column {name!r} of {args.table} holds text, such as {example}. Leave unknown values empty, "
+            "or name the numeric columns with --features."
+        )
+    logger.info("Estimating spatial effects on %s features", f"{table.shape[1]:,}")
+    effects = smo.spatial_effects(data, table, covariates=args.covariates or None, seed=args.seed)
+    return Results(Study(data, {args.table.stem: effects}, measured=table), args.table.name, with_data=False)
+
+
+def _unused_key(data: Data, key: str) -> str:
+    """Keep a column that the user's file already has."""
+    while key in obs_keys(data) or key in data.uns:
+        key = f"simvi_mo_{key}"
+    return key
+
+
+def _cell_table(study: Study, stems: dict[str, str]) -> pd.DataFrame:
+    data, fit = study.data, study.fit
+    columns = dict(zip("xyz", coordinates(data, fit.params["spatial_key"]).T, strict=False))
+    columns |= {"section": fit.cells["library"], "type": study.cell_types}
+    if study.niche_key is not None:
+        columns["niche"] = data.obs[study.niche_key]
+    if study.regulation is not None:
+        columns["state"] = study.regulation.states
+    for name, effects in study.effects.items():
+        columns |= {f"positivity_{stems[name]}": effects.positivity, f"confounded_{stems[name]}": effects.flagged}
+    return pd.DataFrame(
+        {name: pd.Series(values).array for name, values in columns.items()}, data.obs_names.rename("barcode")
+    )
