@@ -90,7 +90,7 @@ def spatial_effects(
 
 
 def pose(data: access.Data, fitted: Annotation, chosen: Chosen, covariates: Sequence[str], seed: int) -> Problem:
-    cells, (labels, numbers) = fitted.cells, _read_covariates(data, covariates)
+    cells, (labels, numbers) = fitted.cells, read_covariates(data, covariates)
     group, label = cells["group"].to_numpy(), cells["label"].cat.codes.to_numpy()
     strata = cross(cells["library"].cat.codes.to_numpy(), cells["batch"].cat.codes.to_numpy(), label, group, *labels)
     depths = np.hstack([fitted.covariates(key) for key in fitted.record["modalities"]])
@@ -111,7 +111,7 @@ def pose(data: access.Data, fitted: Annotation, chosen: Chosen, covariates: Sequ
     return Problem(data.obs_names.copy(), chosen.outcome, sample, placed, fitted.treatment, group, inflation)
 
 
-def _read_covariates(data: access.Data, names: Sequence[str]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def read_covariates(data: access.Data, names: Sequence[str]) -> tuple[list[np.ndarray], list[np.ndarray]]:
     labels, numbers = [], []
     for name in names:
         if not isinstance(name, str):
