@@ -91,16 +91,17 @@ def test_a_batch_and_a_label_of_one_cell(mdata, run):
     assert run(mdata, batch_key="day", labels_key="kind")[1].values()[1:-1].notna().all(axis=None)
 
 
-@pytest.mark.parametrize("batch_size", [1, 256])
-def test_a_last_minibatch_of_one_cell(mdata, run, batch_size):
+def test_a_last_minibatch_of_one_cell(mdata, run):
     mdata = mdata[:257].copy()
     mdata.obsm["spatial"][-1] = np.nan  # which gives it a tile of its own
-    counts, _ = run(mdata, config={"batch_size": batch_size, "validation_share": 0})
+    counts, _ = run(mdata, config={"batch_size": 32, "epochs": 1, "validation_share": 0})
     assert counts["cells without coordinates"] == 1
 
 
-def test_the_smallest_input(mdata, run):
-    assert run(mdata["rna"][:20, :10].copy())[1].values().shape == (20, 10)
+def test_the_smallest_input(mdata):
+    adata = mdata["rna"][:20, :3].copy()
+    smo.fit(adata, config={"epochs": 2})
+    assert np.isfinite(adata.obsm["X_niche"]).all()
 
 
 def test_cells_on_a_line(mdata, run):

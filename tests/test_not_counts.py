@@ -33,6 +33,7 @@ NORMALISED = {
     "log-normalised in half precision": lambda x: np.log1p(scaled_to(x, 1e4)).astype(np.float16),
     "per volume": lambda x: x / (0.5 + draws(len(x), 1)),
     "log of per volume": lambda x: np.log1p(x / (0.5 + draws(len(x), 1))),
+    "TF-IDF": lambda x: np.log1p(scaled_to(x, 1e4)) * np.log1p(len(x) / (1 + x.sum(0))),
     "centred": lambda x: x - x.mean(0),
 }
 

@@ -43,7 +43,7 @@ def require_one_frame(data: Data, xy: np.ndarray, library: np.ndarray) -> None:
     for key, codes in _labels(data):
         sizes = np.bincount(codes[located] + 1)[1:]
         sizes = sizes[sizes > 0]
-        if len(sizes) < 2 or np.median(sizes) < 10 or not stack.overlaps(codes[located]):
+        if (sizes >= 10).sum() < max(2, len(sizes) / 2) or not stack.overlaps(codes[located]):
             continue
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key or "").lower()
         like_slides, like_identity = bool(_SLIDE_WORDS.search(name)), bool(_IDENTITY_WORDS.search(name))

@@ -32,8 +32,10 @@ def evidence_against_counts(values: sparse.csr_matrix) -> str | None:
             _whole(x.data) or _constant(row_totals(x)) or _rescaled(x) for x in unlogged
         ):
             return "look log-normalised"
-    if _rescaled(values) or _larger_in_shallow_cells(values):
+    if _rescaled(values) or _larger_where_sparse(values):
         return "look normalised or log-normalised" if could_be_logs else "were divided by a size factor"
+    if _larger_where_sparse(values.T.tocsr()):
+        return "are largest in the rarest features, so they look scaled or weighted by TF-IDF"
     return None
 
 
@@ -55,11 +57,15 @@ def _rescaled(values: sparse.csr_matrix) -> bool:
     return bool(len(unit) > max(0.1 * len(sizes), 5) and enlarged.mean() > 0.1)
 
 
-def _larger_in_shallow_cells(values: sparse.csr_matrix) -> bool:
-    """Counts grow with the number of features that a cell shows. Normalising turns that around."""
+def _larger_where_sparse(values: sparse.csr_matrix) -> bool:
+    """Counts are larger in the rows that have more of them. Weighting the rows turns that around."""
     sizes = np.diff(values.indptr)
-    typical = np.add.reduceat(np.log1p(values.data), values.indptr[:-1]) / sizes
-    return bool(len(sizes) >= 50 and np.ptp(sizes) and np.ptp(typical) and np.corrcoef(sizes, typical)[0, 1] < -0.6)
+    if np.count_nonzero(sizes) < 25:
+        return False
+    typical = np.add.reduceat(np.log(values.data), values.indptr[:-1][sizes > 0]) / sizes[sizes > 0]
+    # Values that never rise above one count may fall with depth, as more is taken for ambient.
+    rising = np.quantile(typical, 0.95) > 0.05 and np.ptp(typical) and np.ptp(sizes[sizes > 0])
+    return bool(rising and np.corrcoef(np.log(sizes[sizes > 0]), typical)[0, 1] < -0.6)
 
 
 def _whole(values: np.ndarray) -> bool:
