@@ -22,8 +22,8 @@ def enrichment(
     n_chosen, n_others = int(in_set.sum()), int((~in_set).sum())
     if min(n_chosen, n_others) < MIN_PEAKS:
         raise TooFewError(
-            f"Motif enrichment needs {MIN_PEAKS} or more peaks with a sequence on each side, but has {n_chosen} to test "
-            f"and {n_others} other ones to compare with. Choose more peaks, and keep the unchosen ones in the data."
+            f"Motif enrichment needs {MIN_PEAKS} or more peaks with a sequence on each side, but has {n_chosen} to "
+            f"test and {n_others} other ones to compare with. Choose more peaks, and keep the rest in the data."
         )
     log_length = np.log(length[rows])
     gc_curve = curve_basis(gc[rows], 4 if len(rows) < 500 else 7)

@@ -52,7 +52,7 @@ def pseudobulk_pvalues(
 
 
 def _variance_prior(scatter: np.ndarray, freedom: int, abundance: np.ndarray) -> tuple[np.ndarray, float]:
-    """Fit a scaled inverse chi-square prior, with a trend in abundance, by the moments of log variances (Smyth 2004)."""
+    """Fit a scaled inverse chi-square prior, with a trend in abundance, by moments of log variances (Smyth 2004)."""
     logs = (
         np.log(np.maximum(scatter, 1e-4 * scatter.mean() + 1e-30)) - special.digamma(freedom / 2) + np.log(freedom / 2)
     )

@@ -6,22 +6,19 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse, stats
+from scipy import sparse
 
-from simvi_mo.arrays import indicator, subsample
-from simvi_mo.data.access import Data, categories, obs_column, pick_modality, rows_in
+from simvi_mo.data.access import Data, categories, pick_modality, rows_in
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.progress import logger
-from simvi_mo.regulatory.contrast import TooFewError, contrast, curve_basis, row_blocks
-from simvi_mo.regulatory.identity import follow_surroundings
-from simvi_mo.regulatory.pseudobulk import pseudobulk_pvalues, pseudobulk_units
-from simvi_mo.slots import Slots
+from simvi_mo.regulatory.contrast import TooFewError, row_blocks
+from simvi_mo.regulatory.difference import Comparison, score_test
 from simvi_mo.stats import adjust_pvalues
+from simvi_mo.tl.adjustment import covariate_columns, identity_terms, stored_embeddings
 from simvi_mo.tl.inputs import Selection, as_list, has_label, select_cells, stored_matrix, unlike_counts
 
 METHODS = ("score", "t-test", "wilcoxon")
 MIN_CELLS = 3
-MAX_LEVELS = 500
 
 
 def differential(
@@ -35,6 +32,7 @@ def differential(
     covariates: str | Sequence[str] = (),
     sample_key: str | None = None,
     adjust_identity: bool | None = None,
+    check_noise: bool = True,
     method: Literal["score", "t-test", "wilcoxon"] = "score",
     layer: str | None = None,
     fit_key: str | None = None,
@@ -59,6 +57,9 @@ def differential(
     adjust_identity
         Whether to compare cells of the same intrinsic state, which needs a fit. By default this is done when the
         labels follow the cells' surroundings, as states and niches do, and not for labels such as cell types.
+    check_noise
+        Whether to look for signs that the labels were clustered from noise in this very matrix, and then to call only
+        features that stand out from the rest. Turn it off for labels that do not come from these values.
     method
         ``"score"``, or one of the unadjusted tests of ``scanpy.tl.rank_genes_groups``; the paper uses ``"t-test"``.
     layer
@@ -87,9 +88,9 @@ def differential(
     if (in_group & in_reference).any():
         raise InputError(f"The group {group!r} and the reference {reference!r} overlap. Give different labels.")
 
-    terms = {key: _covariate(data, key) for key in covariates}
+    terms = {key: covariate_columns(data, key) for key in covariates}
     if method == "score" and adjust_identity is not False:
-        terms |= _identity_terms(data, groupby, labels.codes, eligible, fit_key, forced=bool(adjust_identity))
+        terms |= identity_terms(data, groupby, labels.codes, eligible, fit_key, forced=bool(adjust_identity))
     design = np.column_stack([np.empty((data.n_obs, 0)), *terms.values()])
     samples = categories(data, sample_key).codes.astype(int)
     complete = np.isfinite(design).all(1) & (samples >= 0)
@@ -112,64 +113,22 @@ def differential(
         )
     exposure = np.ones(len(used)) if transformed else depth / depth.mean()
     negative = bool(transformed and "negative" in transformed)
+    comparison = Comparison(matrix, rows[used], in_group, depth, exposure, samples[used] if sample_key else None)
+    adjusted_for = ["depth", *terms]
     if method == "score":
-        # Comparing shares of the total fails if values saturate with depth, as binary ones do. Comparing cells of equal
-        # depth fails if one group was sequenced less, as its deepest kinds of cell then meet the other's shallowest.
-        depth_curve = curve_basis(np.log(depth), 4 if len(used) >= 100 else 2)
-        tables = [
-            _score_test(matrix, rows[used], in_group, columns, exposure, samples[used] if sample_key else None)
-            for columns in (design[used], np.column_stack([design[used], depth_curve]))
-        ]
-        table = _weaker(*tables)
+        embedding = stored_embeddings(data, modality, used) if check_noise and "identity" not in terms else None
+        table, from_noise = score_test(comparison, design[used], embedding)
+        if from_noise:
+            logger.info(f"obs[{groupby!r}] looks clustered from noise, so only outstanding features are called.")
+            adjusted_for.append("noise")
         if negative:
             table["log2fc"] = np.nan
     else:
-        table = _scanpy_test(matrix, rows[used], in_group, exposure, method, take_logs=not negative)
+        table = _scanpy_test(comparison, method, take_logs=not negative)
     table.insert(2, "qval", adjust_pvalues(table["pval"]))
     table.index = pick_modality(data, modality).var_names.copy()
-    table.attrs = {"n_group": n_group, "n_reference": n_reference, "adjusted_for": ["depth", *terms]}
+    table.attrs = {"n_group": n_group, "n_reference": n_reference, "adjusted_for": adjusted_for}
     return table
-
-
-def _covariate(data: Data, key: str) -> np.ndarray:
-    column = obs_column(data, key)
-    if column.dtype.kind in "iuf":
-        values = column.to_numpy(np.float64, na_value=np.nan)
-        return (values - column[np.isfinite(values)].mean())[:, None]
-    codes = categories(data, key).codes
-    if codes.max() >= MAX_LEVELS:
-        raise InputError(
-            f"obs[{key!r}] has over {MAX_LEVELS} levels. If it holds numbers, convert it with astype(float)."
-        )
-    return np.where(codes[:, None] >= 0, indicator(codes).toarray(), np.nan)
-
-
-def _identity_terms(
-    data: Data, groupby: str, labels: np.ndarray, eligible: np.ndarray, fit_key: str | None, *, forced: bool
-) -> dict[str, np.ndarray]:
-    """Give what each cell is, unless that is what the labels describe.
-
-    A spatial effect reads a cell's own counts only through its intrinsic state. Given that state, labels made from
-    effects depend on the neighbours alone, so testing the cell's counts does not use them twice.
-    """
-    record = data.uns.get(groupby)
-    made_by_states = isinstance(record, dict) and record.get("tool") == "states"
-    if not (forced or fit_key or made_by_states or Slots().record in data.uns):
-        return {}
-    from simvi_mo.annotation import read_annotation
-
-    fitted = read_annotation(data, fit_key)
-    groups = fitted.cells["group"].to_numpy()
-    identity = np.column_stack([fitted.intrinsic, indicator(pd.factorize(fitted.cells["batch"])[0]).toarray()])
-    if not (forced or made_by_states):
-        placed = eligible & np.isfinite(identity).all(1) & np.isfinite(fitted.treatment).all(1)
-        placed = subsample(np.flatnonzero(placed), 50_000, seed=0)
-        if groupby == fitted.params.get("labels_key") or len(np.unique(labels[placed])) < 2:
-            return {}
-        if not follow_surroundings(labels[placed], identity[placed], groups[placed], fitted.treatment[placed]):
-            return {}
-    logger.info(f"obs[{groupby!r}] is compared between cells of the same intrinsic state.")
-    return {"identity": np.column_stack([identity, indicator(groups).toarray()])}
 
 
 def _depths(matrix: Any, rows: np.ndarray, *, by_detection: bool) -> np.ndarray:
@@ -180,38 +139,14 @@ def _depths(matrix: Any, rows: np.ndarray, *, by_detection: bool) -> np.ndarray:
     return depths
 
 
-def _score_test(
-    matrix: Any, rows: np.ndarray, in_group: np.ndarray, design: np.ndarray, exposure: np.ndarray, samples: Any
-) -> pd.DataFrame:
-    units = None
-    if samples is not None:
-        units, pairing = pseudobulk_units(samples, in_group)
-        design = np.column_stack([design, pairing])
-    result = contrast(matrix, rows, in_group, design, exposure=exposure, units=units)
-    pvalues = 2 * stats.t.sf(np.abs(result.score), result.degrees_of_freedom)
-    if units is not None:
-        # A few samples can agree by luck, but cannot be surer than their cells.
-        pvalues = np.maximum(pvalues, pseudobulk_pvalues(result, units, in_group, design, exposure))
-    means = {"mean_group": result.mean_group, "mean_reference": result.mean_reference}
-    return pd.DataFrame({"log2fc": result.log2_ratio(), "pval": pvalues, "score": result.score, **means})
-
-
-def _weaker(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """Give each feature's less significant result, and no difference if the two point opposite ways."""
-    table = first.mask((second["pval"] > first["pval"]) | second["pval"].isna(), second, axis=0)
-    table.loc[first["score"] * second["score"] < 0, ["pval", "score"]] = 1.0, 0.0
-    return table
-
-
-def _scanpy_test(
-    matrix: Any, rows: np.ndarray, in_group: np.ndarray, exposure: np.ndarray, method: str, *, take_logs: bool
-) -> pd.DataFrame:
+def _scanpy_test(comparison: Comparison, method: str, *, take_logs: bool) -> pd.DataFrame:
     import scanpy as sc
 
+    matrix, rows, exposure = comparison.matrix, comparison.rows, comparison.exposure
     blocks = (sparse.diags(1 / exposure[part]) @ block for part, block in row_blocks(matrix, rows, "Normalising"))
     values = sparse.vstack([(block.log1p() if take_logs else block).astype(np.float32) for block in blocks], "csr")
     adata = AnnData(values)
-    adata.obs["side"] = pd.Categorical(np.where(in_group, "group", "reference"))
+    adata.obs["side"] = pd.Categorical(np.where(comparison.in_group, "group", "reference"))
     sc.tl.rank_genes_groups(adata, "side", groups=["group"], reference="reference", method=method)
     table = sc.get.rank_genes_groups_df(adata, "group").set_index("names").loc[adata.var_names]
     table = table.rename(columns={"logfoldchanges": "log2fc", "pvals": "pval", "scores": "score"})

@@ -1,0 +1,65 @@
+"""What a differential test holds equal between its groups."""
+
+import numpy as np
+import pandas as pd
+
+from simvi_mo.arrays import indicator, subsample
+from simvi_mo.data.access import Data, categories, match_cells, obs_column, obsm_values, pick_modality
+from simvi_mo.errors import InputError
+from simvi_mo.progress import logger
+from simvi_mo.regulatory.identity import follow_surroundings
+from simvi_mo.slots import Slots
+
+MAX_LEVELS = 500
+_CLUSTERED_SLOTS = ("X_lsi", "X_pca", "X_spectral", "X_intrinsic")
+
+
+def covariate_columns(data: Data, key: str) -> np.ndarray:
+    column = obs_column(data, key)
+    if column.dtype.kind in "iuf":
+        values = column.to_numpy(np.float64, na_value=np.nan)
+        return (values - column[np.isfinite(values)].mean())[:, None]
+    codes = categories(data, key).codes
+    if codes.max() >= MAX_LEVELS:
+        raise InputError(
+            f"obs[{key!r}] has over {MAX_LEVELS} levels. If it holds numbers, convert it with astype(float)."
+        )
+    return np.where(codes[:, None] >= 0, indicator(codes).toarray(), np.nan)
+
+
+def identity_terms(
+    data: Data, groupby: str, labels: np.ndarray, eligible: np.ndarray, fit_key: str | None, *, forced: bool
+) -> dict[str, np.ndarray]:
+    """Give what each cell is, unless that is what the labels describe.
+
+    A spatial effect reads a cell's own counts only through its intrinsic state. Given that state, labels made from
+    effects depend on the neighbours alone, so testing the cell's counts does not use them twice.
+    """
+    record = data.uns.get(groupby)
+    made_by_states = isinstance(record, dict) and record.get("tool") == "states"
+    if not (forced or fit_key or made_by_states or Slots().record in data.uns):
+        return {}
+    from simvi_mo.annotation import read_annotation
+
+    fitted = read_annotation(data, fit_key)
+    groups = fitted.cells["group"].to_numpy()
+    identity = np.column_stack([fitted.intrinsic, indicator(pd.factorize(fitted.cells["batch"])[0]).toarray()])
+    if not (forced or made_by_states):
+        placed = eligible & np.isfinite(identity).all(1) & np.isfinite(fitted.treatment).all(1)
+        placed = subsample(np.flatnonzero(placed), 50_000, seed=0)
+        if groupby == fitted.params.get("labels_key") or len(np.unique(labels[placed])) < 2:
+            return {}
+        if not follow_surroundings(labels[placed], identity[placed], groups[placed], fitted.treatment[placed]):
+            return {}
+    logger.info(f"obs[{groupby!r}] is compared between cells of the same intrinsic state.")
+    return {"identity": np.column_stack([identity, indicator(groups).toarray()])}
+
+
+def stored_embeddings(data: Data, modality: str | None, cells: np.ndarray) -> np.ndarray:
+    """Give, side by side, the embeddings of `cells` that users commonly cluster."""
+    adata = pick_modality(data, modality)
+    found = [np.empty((len(cells), 0))]
+    for holder in {id(each): each for each in (data, adata)}.values():
+        rows = match_cells(data.obs_names, holder.obs_names, "the modality")[cells]
+        found += [obsm_values(holder, key)[rows] for key in holder.obsm if key.startswith(_CLUSTERED_SLOTS)]
+    return np.nan_to_num(np.hstack(found), posinf=0, neginf=0)
