@@ -1,5 +1,6 @@
 """Turn the arguments that several tools share into masks and matrices."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from simvi_mo.data.access import Data, categories, modalities_of, pick_modality
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.regulatory.contrast import row_blocks
 from simvi_mo.regulatory.peaks import coordinate_columns, named_as_peaks
+from simvi_mo.slots import Slots
 
 #: Names, a boolean mask, or for cells ``{"cell_type": "tumour"}`` with one value or a list per obs column.
 Selection: TypeAlias = Iterable[Any] | Mapping[str, Any]
@@ -82,10 +84,13 @@ def peak_modality(data: Data, modality: str | None) -> str:
 
 
 def stored_matrix(data: Data, modality: str | None, layer: str | None) -> Any:
-    """Give a modality's layer without copying it. By default that is ``layers["counts"]`` if present, and else X."""
+    """Give a modality's layer without copying it. By default that is the fit's, else ``"counts"``, else X."""
     adata: AnnData = pick_modality(data, modality)
-    if layer is None and "counts" in adata.layers:
-        layer = "counts"
+    if layer is None:
+        fitted = json.loads(str(data.uns.get(Slots().record, {}).get("json", "{}"))).get("modalities", {})
+        own = next(key for key, each in modalities_of(data).items() if each is adata)
+        preferred = (fitted.get(own, {}).get("options", {}).get("layer"), "counts")
+        layer = next((name for name in preferred if name and name in adata.layers), None)
     if layer not in (None, "X") and layer not in adata.layers:
         raise not_found(layer, "layers", adata.layers)
     matrix = adata.X if layer in (None, "X") else adata.layers[layer]

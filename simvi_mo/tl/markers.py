@@ -63,7 +63,7 @@ def differential(
     method
         ``"score"``, or one of the unadjusted tests of ``scanpy.tl.rank_genes_groups``; the paper uses ``"t-test"``.
     layer
-        By default ``layers["counts"]`` if there is one, and else ``"X"``.
+        By default the fit's layer, else ``"counts"``, else ``"X"``.
     fit_key
         The `key_added` of the fit.
 

@@ -124,7 +124,7 @@ def motif_enrichment(
     matches
         A result of `scan_motifs`, in place of `genome`.
     layer
-        The values that measure accessibility. By default ``layers["counts"]`` if there is one, and else ``"X"``.
+        The values that measure accessibility. By default the fit's layer, else ``"counts"``, else ``"X"``.
 
     Returns
     -------
@@ -174,7 +174,7 @@ def motif_deviations(
     gc_key
         With a ``varm`` key, the var column of GC content.
     layer
-        The counts. By default ``layers["counts"]`` if there is one, and else ``"X"``.
+        The counts. By default the fit's layer, else ``"counts"``, else ``"X"``.
 
     Returns
     -------
