@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba, to_rgba_array
@@ -19,9 +18,12 @@ from simvi_mo.pl.style import GREY, PALETTE, Look, legend, literal
 #: An obs column, a Series by cell name, or an array with a value per cell.
 Color: TypeAlias = str | pd.Series | np.ndarray
 
-_NO_VALUE, _SET_APART, _OTHER = "#bdbdbd", "#6b7b2f", "#808080"
+_NO_VALUE, _SET_APART, _OTHER = "#b0b0b0", "#f5d000", "#808080"
 _BLUE_TO_RED = ["#053061", "#3f8dc0", "#ece9e6", "#d35a4a", "#67001f"]
 DIVERGING = LinearSegmentedColormap.from_list("effect", _BLUE_TO_RED).with_extremes(bad=_NO_VALUE)
+# Pale at zero, so that the few cells with high values stand out.
+_PALE_TO_BLUE = ["#e6ecd2", "#a1dab4", "#41b6c4", "#2c7fb8", "#253494", "#081d58"]
+_SEQUENTIAL = LinearSegmentedColormap.from_list("amount", _PALE_TO_BLUE).with_extremes(bad=_NO_VALUE)
 
 
 def cell_values(data: Data, color: Color) -> pd.Series:
@@ -104,7 +106,7 @@ class Scale:
             low = 0 if diverging else low
             high = high if high > low else highest if highest > low else low + 1
             limits = (-high if diverging else low, high)
-        colours = DIVERGING if diverging else colormaps["viridis"].with_extremes(bad=_NO_VALUE)
+        colours = DIVERGING if diverging else _SEQUENTIAL
         clipped = ["neither", "min", "max", "both"][int((known < limits[0]).any()) + 2 * int((known > limits[1]).any())]
         return cls(values, ScalarMappable(Normalize(*limits), colours), clipped)
 
@@ -123,7 +125,10 @@ class Scale:
         return colours
 
     def explain(self, ax: Axes) -> None:
-        bar = ax.figure.colorbar(self.mappable, cax=ax.inset_axes((1.02, 0.15, 0.03, 0.7)), extend=self.clipped)
+        inch = ax.figure.dpi / ax.bbox.width
+        bar = ax.figure.colorbar(
+            self.mappable, cax=ax.inset_axes((1 + 0.08 * inch, 0.15, 0.11 * inch, 0.7)), extend=self.clipped
+        )
         bar.ax.tick_params(labelsize=8)
         apart = np.zeros(len(self.values), bool) if self.set_apart is None else self.set_apart
         kinds = [(self.reason, _SET_APART, apart), ("no value", _NO_VALUE, np.isnan(self.values) & ~apart)]

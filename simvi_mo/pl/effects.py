@@ -36,7 +36,7 @@ def effect(
 ) -> Figure:
     """Draw a feature's measured values beside its spatial effect.
 
-    The title says so if the effect is not a response. Cells whose effect cannot be told from identity are olive.
+    The title says so if the effect is not a response. Cells whose effect cannot be told from identity are yellow.
 
     Parameters
     ----------
@@ -119,6 +119,7 @@ def effect_by_group(
         _intervals(each, own, groups.get_indexer(own["group"]), effects.table["call"][feature])
         names = [literal(group, 24) for group in groups]
         each.set_yticks(range(len(groups)), names, fontsize=9)
+        each.locator_params("x", nbins=4)
         each.tick_params(labelleft=ax is not None or at % 4 == 0)
         each.set(ylim=(len(groups) - 0.5, -0.5), xlabel=f"effect of archetype {chosen}")
         each.set_title(with_call(effects, feature), fontsize=10)

@@ -66,8 +66,8 @@ def r2(effects: Effects, *, n_labels: int = 12, ax: Axes | None = None) -> Axes:
 def calibration(effects: Effects, control: Effects | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw sorted p-values against those expected without any effect, with the band that holds 95% of such values.
 
-    Real effects rise above the band, and so would invalid tests. A control tells the two apart: it should keep to the
-    diagonal. Features that are correlated leave the band somewhat more often.
+    Real effects rise above the band, and so would invalid tests. A control tells the two apart: it should keep
+    on or below the diagonal. Features that are correlated leave the band somewhat more often.
 
     Parameters
     ----------

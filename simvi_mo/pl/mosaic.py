@@ -83,8 +83,10 @@ class Mosaic:
     def draw(self, layers: Mapping[str, Colouring], ax: Panels) -> tuple[Figure, list[Axes]]:
         """Paint a panel for each title and colouring."""
         aspect = np.divide(*np.ptp(self.corners, axis=0))
-        n_columns = int(np.clip(min(round(3.2 / aspect), len(layers)), 1, 2 if self.captions else 4))
-        width = min(11 / n_columns - 1, 5.5 * aspect, 9)
+        n_columns = int(
+            np.clip(min(round((3.2 if len(layers) < 5 else 4.4) / aspect), len(layers)), 1, 2 if self.captions else 4)
+        )
+        width = min(11 / n_columns - 1, 4.2 * aspect, 9)
         labelled = [len(layer.entries) for layer in layers.values() if isinstance(layer, Categories)]
         height = max(width / aspect, min(0.18 * max(labelled, default=0), 4), 1.5)
         figure, axes = panels(ax, len(layers), n_columns, (max(width, 2.2) + (2 if labelled else 1), height + 0.7))
@@ -97,7 +99,7 @@ class Mosaic:
 
     def _paint(self, ax: Axes, colouring: Colouring) -> None:
         if len(self.cells) <= MAX_DOTS:
-            size = 0.95 * self.spacing
+            size = 0.9 * self.spacing
             dots = EllipseCollection(size, size, 0, units="xy", offsets=self.xy, offset_transform=ax.transData)
             dots.set(facecolor=colouring.of_cells(self.cells), linewidth=0, rasterized=True)
             ax.add_collection(dots, autolim=False)

@@ -104,13 +104,13 @@ def scatter_by_kind(ax: Axes, points: pd.DataFrame, looks: dict[str, Look]) -> l
 def name_points(ax: Axes, points: pd.DataFrame) -> None:
     """Write the index beside the columns x and y, in order, leaving out any name for which there is no room."""
     ax.autoscale_view()
-    width, height = np.array(ax.bbox.size) * 72 / ax.figure.dpi * 0.85  # the layout may yet shrink the axes
-    taken: list[tuple[float, float, float]] = []
-    for name, x, y in points[["x", "y"]].itertuples():
+    width, height = np.array(ax.bbox.size) * 72 / ax.figure.dpi * 0.8  # the layout may yet shrink the axes
+    places = ax.transLimits.transform(points[["x", "y"]].to_numpy(float)) * (width, height)
+    taken = [(left - 2, left + 2, middle) for left, middle in places]
+    for (name, x, y), (left, middle) in zip(points[["x", "y"]].itertuples(), places, strict=True):
         text = literal(name, 24)
-        left, middle = ax.transLimits.transform((x, y)) * (width, height)
-        length = 5.2 * len(text)
-        for side, rise in ((1, 0), (-1, 0), (1, 9), (-1, 9), (1, -9), (-1, -9)):
+        length = 5.6 * len(text)
+        for side, rise in ((1, 0), (-1, 0), (1, 7), (-1, 7), (1, -7), (-1, -7)):
             start, end, level = (
                 left + min(side * length, 0) + 4 * side,
                 left + max(side * length, 0) + 4 * side,
