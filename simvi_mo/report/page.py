@@ -72,6 +72,9 @@ def write(
     if niche_key is None and "niche" in obs_keys(data):
         niche_key = "niche"
     named = _by_name(effects, "features")
+    for name, each in named.items():
+        if not each.cells.equals(data.obs_names):
+            raise InputError(f"The effects on {name} are of other cells than the data. Estimate them on these data.")
     controls = {} if control is None else _by_name(control, next(iter(named), "") if len(named) == 1 else "")
     if not controls.keys() <= named.keys():
         raise InputError(f"Give each control under the name of its effects: one of {list(named)}.")

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from simvi_mo.tl import Regulation
 
 _N_MAPS, _N_INTERVALS, _N_GROUPS = 3, 4, 4
+_PEAK_COLUMNS = ["group", "peak", "log2fc", "pval", "qval"]
+_MOTIF_COLUMNS = ["group", "motif", "name", "family", "n_peaks", "log2_enrichment", "pval", "qval"]
+_LINK_COLUMNS = ["group", "peak", "peak_log2fc", "motif", "factor", "factor_log2fc", "target", "tss_distance"]
 
 
 def niches(study: Study) -> Iterator[Block]:
@@ -30,7 +33,7 @@ def niches(study: Study) -> Iterator[Block]:
         yield Table.of(_composition(cell_values(data, study.niche_key), types), "What each niche is made of.")
     for name, effects in list(study.effects.items())[:1]:
         if effects.archetype_weights.shape[1]:
-            caption = f"Archetypes for {name}: the extreme kinds of surroundings, of which each cell's are a mixture."
+            caption = f"Archetypes ({name}) are extreme kinds of surroundings. Each cell's own are a mixture of them."
             yield Picture.of(pl.archetypes(data, effects), caption)
         if effects.positivity.max() > 0:
             caption = (
@@ -47,7 +50,9 @@ def features(study: Study, name: str) -> Iterator[Block]:
         "The share of each feature's variance that identity explains, and of the rest that surroundings explain.",
     )
     reading = (
-        "The control should keep to the diagonal." if control else "Features without an effect follow the diagonal."
+        "The control should keep on or below the diagonal."
+        if control
+        else "Features without an effect follow the diagonal."
     )
     yield Picture.of(pl.calibration(effects, control), f"P-values against those expected by chance. {reading}")
     responses = list(table.loc[table["call"] == "response", "feature"])
@@ -57,39 +62,35 @@ def features(study: Study, name: str) -> Iterator[Block]:
         yield "No feature responds to its surroundings, so no effect is drawn."
     columns = ["feature", "call", "r2_spatial", "r2_intrinsic", "pval", "qval"]
     columns += ["note"] if table["note"].astype(object).fillna("").any() else []
-    yield Table.of(table[columns], "Responses first. Shaded rows are not responses. Click a header to sort.")
+    yield Table.of(
+        table[columns], "Responses first. Shaded rows are significant, but not responses. Click a header to sort."
+    )
 
 
 def regulation(study: Study, found: Regulation) -> Iterator[Block]:
-    yield (
-        "States group cells on which their surroundings have like effects. Noise gives states too: they mean something "
-        "only where their peaks differ. Each state is compared with all other cells."
-    )
-    yield Picture.of(pl.tissue(study.data, found.states, fit_key=study.fit_key), "The states.")
+    kind = str(found.states.name)
+    yield f"Each value of '{kind}' is compared with all the other cells."
+    if study.data.uns.get(kind, {}).get("tool") == "states":
+        yield "States group cells with like spatial effects. Noise gives states too: they matter only if peaks differ."
+    yield Picture.of(pl.tissue(study.data, found.states, fit_key=study.fit_key), "The cells that are compared.")
     yield from found.notes
-    significant = found.peaks[found.peaks["qval"] < 0.05]
-    for group in significant["group"].value_counts().index[:_N_GROUPS]:
-        yield Heading(f"State {group}")
-        yield Picture.of(pl.volcano(found.peaks, group=group, n_labels=0), "Peaks, against the other states.")
+    peaks, motifs = (table[table["qval"] < 0.05].sort_values("pval") for table in (found.peaks, found.motifs))
+    if peaks.empty:
+        yield "No peak differs at q < 0.05."
+    for group in pd.concat([motifs["group"], peaks["group"]]).unique()[:_N_GROUPS]:
+        yield Heading(f"{kind} {group}")
+        yield Picture.of(pl.volcano(found.peaks, group=group, n_labels=0), "Peaks, against the other cells.")
         if group in set(found.motifs["group"]):
             plot = pl.motif_volcano(found.motifs, found.matches, group=group)
             yield Picture.of(plot, "Motifs in the more open peaks, against peaks of like GC content and accessibility.")
-    motifs = found.motifs[found.motifs["qval"] < 0.05].sort_values("pval")
-    links = found.links[
-        ["group", "peak", "motif", "factor", "factor_log2fc", "target", "tss_distance", "target_log2fc"]
-    ]
     tables = {
-        "Differential peaks at q < 0.05.": significant.sort_values("pval")[["group", "peak", "log2fc", "pval", "qval"]],
-        "Enriched motifs at q < 0.05. Those of one family are near-identical.": motifs.filter(
-            ["group", "motif", "name", "family", "n_peaks", "log2_enrichment", "pval", "qval"]
-        ),
-        "Links from each enriched motif to its peaks and their nearest genes.": links.dropna(axis=1, how="all"),
+        "The more open peaks, at q < 0.05.": peaks[peaks["log2fc"] > 0].filter(_PEAK_COLUMNS),
+        "Enriched motifs, at q < 0.05. Those of one family are near-identical.": motifs.filter(_MOTIF_COLUMNS),
+        "Each enriched motif's peaks and, given a GTF file, their nearest genes.": found.links.filter(_LINK_COLUMNS),
     }
-    if significant.empty:
-        yield "No peak differs between the states at q < 0.05."
     for caption, table in tables.items():
         if len(table):
-            yield Table.of(table.rename(columns={"group": "state"}), caption)
+            yield Table.of(table.dropna(axis=1, how="all"), caption)
 
 
 def fit(study: Study) -> Iterator[Block]:
@@ -118,7 +119,8 @@ def _strongest_responses(study: Study, effects: Effects, responses: list[str]) -
         plot = pl.effect(study.data, effects, feature, measured=measured)
         yield Picture.of(plot, f"{feature}: its effect is the change from a like cell in its average surroundings.")
     plot = pl.effect_by_group(study.data, effects, responses[:_N_INTERVALS], groupby=study.cell_types)
-    yield Picture.of(plot, "The strongest responses in each type of cell, with 95% intervals.")
+    caution = "A feature can both respond and spill over: distrust an effect in a type that should not express it."
+    yield Picture.of(plot, f"The strongest responses in each type of cell, with 95% intervals. {caution}")
 
 
 def _composition(niche: pd.Series, types: pd.Series) -> pd.DataFrame:

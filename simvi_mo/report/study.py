@@ -32,6 +32,8 @@ class Study:
     niche_key: str | None = None
     notes: list[str] = field(default_factory=list)
     fit_key: str | None = None
+    #: Analyses that were asked for but could not be done, and why.
+    failures: list[str] = field(default_factory=list)
 
     @cached_property
     def fit(self) -> Annotation:

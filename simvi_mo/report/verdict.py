@@ -30,7 +30,7 @@ class Verdict:
 
 def judge(study: Study) -> Verdict:
     diagnostics = study.diagnostics
-    verdict = Verdict(diagnostics.problems, [diagnostics.verdict] if diagnostics.ok else [])
+    verdict = Verdict([*diagnostics.problems, *study.failures], [diagnostics.verdict] if diagnostics.ok else [])
     for name, effects in study.effects.items():
         _judge_calls(verdict, name, effects)
         if name in study.controls:
@@ -58,6 +58,8 @@ def _judge_calls(verdict: Verdict, name: str, effects: Effects) -> None:
     kinds = {"may be spill-over from neighbours": spilt, "cannot be told from identity": confounded}
     if apart := [f"{count:,} that {words}" for words, count in kinds.items() if count]:
         line += f" Not counted as responses: {' and '.join(apart)}."
+    if responses > max(counts.sum() / 2, 20):
+        line += " With so many, q says little: rank them by spatial R²."
     mostly_doubtful = spilt + confounded > MAX_DOUBTFUL_CALLS * (responses + spilt + confounded)
     verdict.add(line, doubt=mostly_doubtful or untested == counts.sum())
 
@@ -67,7 +69,8 @@ def _judge_control(verdict: Verdict, name: str, control: Effects) -> None:
     n_small = int((pvalues < 0.05).sum())
     inflated = n_small > max(MAX_FALSE_POSITIVES * len(pvalues), stats.binom.ppf(0.99, len(pvalues), 0.05))
     verdict.add(
-        f"{name}: with positions shuffled, {n_small:,} of {len(pvalues):,} features have p < 0.05; 5% are expected."
+        f"{name}: with positions shuffled, {n_small:,} of {len(pvalues):,} features have p < 0.05; "
+        "valid tests give about 5% or fewer."
         + (" The p-values are too small: do not rely on them." if inflated else ""),
         doubt=inflated,
     )
