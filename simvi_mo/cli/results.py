@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import shutil
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,9 @@ from mudata import MuData
 
 import simvi_mo as smo
 from simvi_mo.cli.folder import MODEL, REPORT, file_stems
-from simvi_mo.data.access import Data, coordinates, obs_column, obs_keys, pick_modality
+from simvi_mo.data.access import Data, coordinates, obs_keys, pick_modality
 from simvi_mo.errors import InputError, not_found
+from simvi_mo.estimation import read_covariates
 from simvi_mo.progress import logger
 from simvi_mo.report.page import write_study
 from simvi_mo.report.study import Study, ranked
@@ -50,7 +53,8 @@ class Results:
                 by_type = effects.by_group(study.cell_types, responses)
                 smo.io.write_table(by_type, folder / f"effects_{stems[name]}.by_type.csv", index=False)
         for name in ("peaks", "motifs", "genes", "links") if study.regulation is not None else ():
-            smo.io.write_table(getattr(study.regulation, name), folder / f"{name}.csv", index=False)
+            if len(table := getattr(study.regulation, name)):
+                smo.io.write_table(table, folder / f"{name}.csv", index=False)
         write_study(study, folder / REPORT, self.title)
 
     def summary(self) -> list[str]:
@@ -60,8 +64,7 @@ class Results:
 
 def check_options(data: Data, args: Namespace) -> None:
     """Find, before the fit, the mistakes that would only surface after it."""
-    for key in args.covariates:
-        obs_column(data, key)
+    read_covariates(data, args.covariates)
     if args.niches and args.niches > data.n_obs:
         raise InputError(f"Cannot make {args.niches:,} niches of {data.n_obs:,} cells. Lower --niches.")
     if args.genome is None:
@@ -80,28 +83,28 @@ def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
     """Find niches, the effects on each fitted modality and, with a genome, states and their motifs."""
     effects: dict[str, smo.Effects] = {}
     controls: dict[str, smo.Effects] = {}
-    study = Study(data, effects, controls, niche_key=_unused_key(data, "niche"))
     logger.info("Finding niches")
-    smo.tl.niches(data, args.niches, key_added=study.niche_key, seed=args.seed)
+    niches = smo.tl.niches(data, args.niches, key_added=_unused_key(data, "niche"), seed=args.seed)
+    study = Study(data, effects, controls, niche_key=str(niches.name))
     options: dict[str, Any] = {"covariates": args.covariates or None, "seed": args.seed}
     keys = {key or plugin["name"]: key for key, plugin in study.fit.record["modalities"].items()}
     for name, key in keys.items():
-        logger.info("Estimating spatial effects on %s", name)
-        effects[name] = smo.spatial_effects(data, key or None, **options)
-    for name, key in list(keys.items())[:1] if control else ():
-        logger.info("Refitting on shuffled positions")
-        controls[name] = smo.tl.shuffled_control(data, key or None, **options)
+        with _step(study, f"Estimating spatial effects on {name}"):
+            effects[name] = smo.spatial_effects(data, key or None, **options)
+    if control and effects:
+        with _step(study, "Refitting on shuffled positions"):
+            first = next(iter(effects))
+            controls[first] = smo.tl.shuffled_control(data, keys[first] or None, **options)
     if args.genome is not None:
-        logger.info("Finding states, their peaks and their motifs")
-        peaks = peak_modality(data, None)
-        lsi = pick_modality(data, peaks).obsm.get("X_lsi") is not None
-        outcome = f"{peaks}:X_lsi" if lsi else peaks or None
-        study.regulation = smo.tl.regulatory_workflow(
-            data,
-            smo.spatial_effects(data, outcome, **options),
-            **{name: getattr(args, name) for name in ("genome", "gtf", "motifs", "taxon", "covariates", "seed")},
-            key_added=_unused_key(data, "state"),
-        )
+        with _step(study, "Finding states, their peaks and their motifs"):
+            peaks = peak_modality(data, None)
+            outcome = f"{peaks}:X_lsi" if "X_lsi" in pick_modality(data, peaks).obsm else peaks or None
+            study.regulation = smo.tl.regulatory_workflow(
+                data,
+                smo.spatial_effects(data, outcome, **options),
+                **{name: getattr(args, name) for name in ("genome", "gtf", "motifs", "taxon", "covariates", "seed")},
+                key_added=_unused_key(data, "state"),
+            )
     return Results(study, args.input.absolute().name)
 
 
@@ -120,6 +123,16 @@ def of_table(data: Data, args: Namespace) -> Results:
     logger.info("Estimating spatial effects on %s features", f"{table.shape[1]:,}")
     effects = smo.spatial_effects(data, table, covariates=args.covariates or None, seed=args.seed)
     return Results(Study(data, {args.table.stem: effects}, measured=table), args.table.name, with_data=False)
+
+
+@contextmanager
+def _step(study: Study, doing: str) -> Iterator[None]:
+    """Keep the fit if these data do not allow one analysis, and say so in the verdict."""
+    logger.info(doing)
+    try:
+        yield
+    except InputError as error:
+        study.failures.append(f"{doing} was not possible. {error}")
 
 
 def _unused_key(data: Data, key: str) -> str:
