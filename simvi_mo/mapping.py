@@ -56,7 +56,8 @@ def _keys_for(model: Model, data: access.Data, given: dict[str, str | None]) -> 
     for name in ("library_key", "batch_key", "labels_key"):
         if keys[name] and ":" not in keys[name] and keys[name] not in access.obs_keys(data):
             keys[name] = None
-    return Keys(**keys | given)
+    keys |= given
+    return Keys(**keys)
 
 
 def _match_modalities(model: Model, data: access.Data, choice: ModalityChoice) -> dict[str, str]:

@@ -23,12 +23,14 @@ _ARRAY, _TEXT = "__array__", "__text__"
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a temporary file name that replaces `path` only when the block succeeds."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file name, such as {path / 'result'}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}{path.suffix}")
     try:
+        if path.exists():
+            partial.touch(path.stat().st_mode & 0o777 | 0o600)  # a private file stays private
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
@@ -79,7 +81,8 @@ def write_archive(path: PathLike, kind: str, tree: Any) -> None:
 
 def read_archive(path: PathLike, kind: str) -> Any:
     """Read what `write_archive` wrote."""
-    if not Path(path).is_file():
+    path = Path(path).expanduser()
+    if not path.is_file():
         raise InputError(f"There is no {kind} file at {path}. Give the path that was passed to save().")
     try:
         with safetensors.safe_open(path, "np") as archive:

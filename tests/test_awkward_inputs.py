@@ -70,7 +70,7 @@ def test_cells_without_labels_library_or_batch(mdata, run):
     assert [counts[f"cells without a {what}"] for what in ("label", "library", "batch")] == [40, 3, 7]
 
 
-@pytest.mark.parametrize("n_piled", [2, 15, 80])
+@pytest.mark.parametrize("n_piled", [15, 200])
 def test_cells_at_one_position(mdata, run, n_piled):
     mdata.obsm["spatial"][:n_piled] = mdata.obsm["spatial"][0]
     counts, _ = run(mdata)
@@ -102,6 +102,11 @@ def test_the_smallest_input(mdata):
     adata = mdata["rna"][:20, :3].copy()
     smo.fit(adata, config={"epochs": 2})
     assert np.isfinite(adata.obsm["X_niche"]).all()
+
+
+def test_a_stray_position(mdata, run):
+    mdata.obsm["spatial"][0] = -1e12
+    assert run(mdata)[0]["cells without neighbours"] == 1
 
 
 def test_cells_on_a_line(mdata, run):

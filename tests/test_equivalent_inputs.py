@@ -223,14 +223,14 @@ def test_modalities_in_different_row_orders(clean, reference, assert_as_clean):
 
 
 def test_transform_matches_features_by_name(clean, reference):
-    rna = clean["rna"][:, ::-1].copy()
-    rna = anndata.concat([clean["atac"][:, :3], rna], axis=1, merge="same")
-    mdata = reference[0].transform(rebuilt(clean, rna=rna, atac=clean["atac"][:, ::-1].copy()))
-    for slot in SLOTS:
-        np.testing.assert_allclose(mdata.obsm[slot], reference[1].obsm[slot], atol=1e-5)
-    genes = list(clean["rna"].var_names)
-    found, expected = (smo.spatial_effects(each, "rna", features=genes).values() for each in (mdata, reference[1]))
-    pd.testing.assert_frame_equal(found[genes], expected, atol=1e-4)
+    reversed_genes = clean["rna"][:, ::-1].copy()
+    with_others = anndata.concat([clean["atac"][:, :3], reversed_genes], axis=1, merge="same")
+    for rna in (with_others, reversed_genes):
+        mdata = reference[0].transform(rebuilt(clean, rna=rna, atac=clean["atac"][:, ::-1].copy()))
+        for slot in SLOTS:
+            np.testing.assert_allclose(mdata.obsm[slot], reference[1].obsm[slot], atol=1e-5)
+    found, expected = (smo.spatial_effects(each, "rna").values() for each in (mdata, reference[1]))
+    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
 
 
 def test_duplicate_gene_names(clean, assert_as_clean):
@@ -300,6 +300,15 @@ def test_tables_as_a_spreadsheet_saves_them(clean, assert_as_clean, tmp_path):
     text = table[::-1].to_csv(sep=";", decimal=",", index_label="BARCODE", lineterminator="\r\n")
     (tmp_path / "cells.csv").write_bytes(f"Positions\r\n\r\n{text};;\r\n".encode("utf-8-sig"))
     mdata = smo.io.read(tmp_path / "in.h5mu", coordinates=tmp_path / "cells.csv")
+    fit(mdata)
+    assert_as_clean(mdata)
+
+
+def test_dask_arrays(clean, assert_as_clean):
+    lazy = pytest.importorskip("dask.array")
+    mdata = clean.copy()
+    mdata["rna"].X = lazy.from_array(mdata["rna"].X.toarray(), (100, -1))
+    mdata["atac"].X = lazy.from_array(mdata["atac"].X, (100, -1), asarray=False)
     fit(mdata)
     assert_as_clean(mdata)
 

@@ -169,3 +169,13 @@ def test_ctrl_c_during_a_write_leaves_the_earlier_file(save, tmp_path, monkeypat
     with pytest.raises(KeyboardInterrupt):
         save(path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_private_file_in_the_home_folder_is_replaced_by_a_private_one(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = tmp_path / "result.h5mu"
+    path.touch(0o600)
+    save("~/result.h5mu")
+    assert path.stat().st_size > 4096
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tomllib
 from dataclasses import dataclass
+from pathlib import Path
 from runpy import run_path
 
 import numpy as np
@@ -228,3 +229,10 @@ def test_unusable_plugin_names_write_nothing(tmp_path, name, message):
     with pytest.raises(smo.InputError, match=message):
         new_plugin(name, tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_smallest_plugin_in_the_guide_is_short():
+    guide = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text("utf-8")
+    source = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
+    assert "(Modality):" in source
+    assert len(source.splitlines()) <= 25

@@ -109,6 +109,11 @@ def test_values_that_are_not_finite(mdata, refused, key, value):
     refused(mdata, f"Modality '{key}'.*NaN or infinite")
 
 
+def test_text_for_values(mdata, refused):
+    mdata["rna"].X = np.full(mdata["rna"].shape, "1,5", object)
+    refused(mdata, "'rna'.*Make it numeric")
+
+
 def test_too_little_data(mdata, refused):
     refused(mdata[:5].copy(), "only 5 cells")
     refused(mdata["rna"][:0].copy(), "only 0 cells")

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
+from sklearn.neighbors import kneighbors_graph
 
 import simvi_mo as smo
 from simvi_mo.data.layout import Keys, Layout
@@ -96,6 +97,22 @@ def test_both_remedies_work():
         smo.fit(adata, **{"config": QUICK} | options)
         cell, neighbour = adata.obsp["simvi_mo_connectivities"].nonzero()
         assert (section[cell] != section[neighbour]).any() == linked
+
+
+def test_an_own_graph_must_keep_sections_apart():
+    adata = rna(400, n_sections=2)
+    adata.obsp["across"] = kneighbors_graph(adata.obsm["spatial"], 6)
+    adata.obsp["within"] = layout(adata, library_key="section").neighbours.graph
+    assert (layout(adata, graph_key="within").neighbours.graph != adata.obsp["within"]).nnz == 0
+    with pytest.raises(smo.InputError, match="library_key='section'"):
+        layout(adata, graph_key="across")
+
+
+def test_sections_far_apart_need_no_key():
+    adata = rna(400, n_sections=2)
+    expected = layout(adata, library_key="section").neighbours.graph
+    adata.obsm["spatial"][200:] += 1e10
+    assert (layout(adata).neighbours.graph != expected).nnz < 0.005 * expected.nnz
 
 
 def test_transform_checks_too(small_model):

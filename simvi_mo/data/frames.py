@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.spatial import KDTree
 
 from simvi_mo.arrays import cross, demean, gram, subsample
@@ -33,8 +33,11 @@ _N_PROBES, _N_PROFILED, _N_NEIGHBOURS = 20_000, 1500, 6
 _IDENTITY_SHARE = 0.12
 
 
-def require_one_frame(data: Data, xy: np.ndarray, library: np.ndarray) -> None:
-    """Raise `InputError` if an obs column, or the barcodes' tags, look like slides that overlap within a library."""
+def require_one_frame(data: Data, xy: np.ndarray, library: np.ndarray, own_graph: sparse.csr_matrix | None) -> None:
+    """Raise `InputError` if an obs column, or the barcodes' tags, look like slides that overlap within a library.
+
+    They may overlap if the user's own graph keeps them apart.
+    """
     located = np.flatnonzero(np.isfinite(xy).all(1) & (library >= 0))
     if len(located) < 20:
         return
@@ -44,6 +47,8 @@ def require_one_frame(data: Data, xy: np.ndarray, library: np.ndarray) -> None:
         sizes = np.bincount(codes[located] + 1)[1:]
         sizes = sizes[sizes > 0]
         if (sizes >= 10).sum() < max(2, len(sizes) / 2) or not stack.overlaps(codes[located]):
+            continue
+        if own_graph is not None and np.array_equal(*(codes[end] for end in own_graph.nonzero())):
             continue
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key or "").lower()
         like_slides, like_identity = bool(_SLIDE_WORDS.search(name)), bool(_IDENTITY_WORDS.search(name))

@@ -50,7 +50,12 @@ def located_rows(xy: np.ndarray, library: np.ndarray) -> Iterator[np.ndarray]:
 def canonical(xy: np.ndarray) -> tuple[np.ndarray, float]:
     """Put points on a fine integer grid, so that neither unit nor offset breaks ties. Also give the grid's step."""
     shifted = xy - xy.min(0)
-    step = float(shifted.max()) / 2**24 or 1.0
+    extent, sample = float(shifted.max()), shifted[:: len(xy) // 2000 + 1]
+    gaps = KDTree(sample).query(sample, 2)[0][:, 1]
+    gaps = gaps[np.isfinite(gaps) & (gaps > 0)]
+    # A stray cell or a far-off section stretches the extent, and must not make the grid coarse.
+    n_bits = np.clip(np.ceil(np.log2(extent / np.median(gaps))) + 14, 24, 52) if len(gaps) else 24
+    step = float(extent / 2**n_bits) or 1.0
     return np.round(shifted / step), step
 
 
@@ -116,6 +121,8 @@ def _nearest_first(tree: KDTree, width: int, n_neighbors: int) -> tuple[np.ndarr
     probe = tree.query(tree.data[:: tree.n // 2000 + 1], width + 1)[0]
     # A small library has fewer neighbours than were asked for.
     probe = np.maximum.accumulate(np.where(np.isfinite(probe), probe, 0), axis=1)
+    if probe[:, -1].any():
+        probe = probe[probe[:, -1] > 0]  # a heap of cells at one placeholder position has no scale
     near_reach, wide_reach = GAP_FACTOR * np.median(probe[:, [n_neighbors, width]], axis=0)
     table = np.empty((tree.n, width), np.int32)
     for start in range(0, tree.n, _CHUNK):

@@ -62,12 +62,13 @@ class Layout:
             places = pd.DataFrame(xy[located]).assign(library=library.codes[located])
             set_aside["cells without coordinates"] = int((~located).sum())
             set_aside["cells at the position of another"] = int(places.duplicated().sum())
-        if keys.graph_key:
-            neighbours = graph.from_graph(access.pairwise(data, keys.graph_key), library.codes)
+        given = graph.from_graph(access.pairwise(data, keys.graph_key), library.codes) if keys.graph_key else None
+        if xy is not None and not config.one_tissue:
+            require_one_frame(data, xy, library.codes, given.graph if given else None)
+        if given:
+            neighbours = given
         else:
             assert xy is not None
-            if not config.one_tissue:
-                require_one_frame(data, xy, library.codes)
             neighbours = graph.from_coordinates(xy, library.codes, config.graph, config.n_neighbors, config.radius)
         if not neighbours.graph.nnz:
             raise InputError("No cell has a neighbour. Check the coordinates, library_key, and any radius or graph.")

@@ -112,12 +112,15 @@ def as_tensor(matrix: Matrix, keep_sparse: bool) -> torch.Tensor:
 
 def row_sliceable(adata: AnnData, layer: str | None) -> Any:
     if layer is not None and layer not in adata.layers:
-        raise not_found(layer, "layers", [name for name in adata.layers if name is not None])
+        remedy = "Say where the values are with smo.modality(..., layer=...), None for X, or with --layer."
+        raise not_found(layer, "layers", [name for name in adata.layers if name is not None], remedy)
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
         raise InputError(f"X is empty. Name one of the layers {list(adata.layers)} with smo.modality(..., layer=...).")
     if sparse.issparse(matrix):
         return sparse.csr_matrix(matrix)
+    if matrix.dtype.kind not in "biuf":
+        raise InputError(f"The matrix holds {matrix.dtype} values. Make it numeric, as in X.astype('float32').")
     # A column-wise file would be read in full for every chunk of cells.
     return sparse.csr_matrix(matrix.to_memory()) if getattr(matrix, "format", None) == "csc" else matrix
 

@@ -21,7 +21,7 @@ def read_10x_h5(path: Path) -> AnnData:
     import scanpy
 
     with reading(path):
-        return scanpy.read_10x_h5(path, gex_only=False)
+        return getattr(scanpy, "io", scanpy).read_10x_h5(path, gex_only=False)  # moved in scanpy 1.13
 
 
 def read_folder(folder: Path) -> tuple[str, AnnData, SetAside]:

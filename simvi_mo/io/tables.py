@@ -146,7 +146,7 @@ class TextTable:
 
 def read_text_table(path: PathLike, names: Sequence[str] | None = None) -> TextTable:
     """Read a table without interpreting its values. `names` stand in for a header that the format lacks."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no table at {path}. Give the path of a CSV or TSV file.")
     try:
@@ -211,10 +211,7 @@ def _find_header(rows: dict[int, list[str]], path: Path) -> tuple[int, list[str]
         if all(above) and len(above) == len(row) - 1:  # R writes no header above row names
             return line - 1, ["", *above]
         if sum(map(bool, above)) > 1:
-            raise InputError(
-                f"{path}, line {line}: the row has more values than the header has names. "
-                "Name every column, and put quotes around values that contain the separator."
-            )
+            raise _too_many_values(path, line)
         return line, row
     raise InputError(f"{path} has no row that names all of its columns. Add a header.")
 
@@ -231,10 +228,7 @@ def _tidy(values: pd.DataFrame) -> pd.DataFrame:
 def _name_columns(values: pd.DataFrame, header: list[str], path: Path) -> pd.DataFrame:
     header = [re.sub(f"^'(?={_FORMULA_START})", "", name) for name in header]
     if len(overflow := values.iloc[:, len(header) :].dropna(how="all")):
-        raise InputError(
-            f"{path}, line {overflow.index[0]}: the row has more values than the header has names. "
-            "Name every column, and put quotes around values that contain the separator."
-        )
+        raise _too_many_values(path, overflow.index[0])
     kept = [position for position, name in enumerate(header) if name or values[position].notna().any()]
     names = pd.Index([header[position] or f"Unnamed: {position}" for position in kept])
     if names.has_duplicates:
@@ -242,6 +236,13 @@ def _name_columns(values: pd.DataFrame, header: list[str], path: Path) -> pd.Dat
             f"The header of {path} has {names[names.duplicated()][0]!r} twice. Give each column its own name."
         )
     return values[kept].set_axis(names, axis=1)
+
+
+def _too_many_values(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: the row has more values than the header has names. "
+        "Name every column, and put quotes around values that contain the separator."
+    )
 
 
 def _all_match(column: pd.Series, pattern: str) -> bool:

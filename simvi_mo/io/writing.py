@@ -38,7 +38,7 @@ def write(data: Data, path: PathLike) -> None:
     path
         The file to write.
     """
-    path, modalities = Path(path), modalities_of(data)
+    path, modalities = Path(path).expanduser(), modalities_of(data)
     suffix = ".h5mu" if isinstance(data, MuData) else ".h5ad"
     if path.suffix != suffix:
         raise InputError(f"A {type(data).__name__} is saved as {suffix}. Give the name {path.with_suffix(suffix)}.")

@@ -11,7 +11,8 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
 
 
 def as_csr(values: Any) -> sparse.csr_matrix:
-    """Copy any in-memory matrix into one canonical form, so that its storage cannot change a result."""
+    """Copy any matrix into one canonical form, so that its storage cannot change a result."""
+    values = values.compute() if hasattr(values, "dask") else values
     if sparse.issparse(values):
         result = sparse.csr_matrix(values, dtype=np.float32, copy=True)
     else:
@@ -76,7 +77,7 @@ def leading_components(
     rows = as_operator(values)
     columns = rows.T if isinstance(values, np.ndarray) else as_operator(values.T.tocsr())
     width = min(n_components + 16, n_columns)
-    basis = torch.randn(n_columns, width, generator=torch.Generator().manual_seed(seed))
+    basis = torch.randn(n_columns, width, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
     for _ in range(5):
         scores = rows @ basis - mean @ basis
         basis = torch.linalg.qr(columns @ scores - torch.outer(mean, scores.sum(0))).Q.contiguous()

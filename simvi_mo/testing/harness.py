@@ -75,7 +75,7 @@ def methods_of(modality: Modality, adata: AnnData) -> dict[str, Callable[[], Any
 
 
 def outputs_of(modality: Modality, adata: AnnData) -> Outputs:
-    outputs = {}
+    outputs: Outputs = {}
     for method, call in methods_of(modality, adata.copy()).items():
         result = call()
         parts = (
