@@ -37,8 +37,10 @@ class Config:
     group_prior
         Whether each identity group has its own prior mean.
     penalty, penalty_weight
-        What keeps space out of the intrinsic embedding: its R² on the treatment ``"within_group"``, or the paper's
-        ``"mmd"`` or ``"mi"``. The weight defaults to 30, 1000 and 5 for these.
+        What keeps space out of the intrinsic embedding: its mean R² on the treatment ``"within_group"``, or the paper's
+        ``"mmd"`` or ``"mi"``. The weight defaults to 10, 1000 and 5 for these.
+    anchor_weight
+        How firmly the embeddings must keep the axes that tell fine cell states apart.
     intrinsic_kl_weight, spatial_kl_weight, anneal_share
         KL weights. They and the penalty rise from zero over this share of training.
     input_dropout, modality_dropout
@@ -74,10 +76,11 @@ class Config:
     group_prior: bool = True
     penalty: Literal["within_group", "mmd", "mi"] = "within_group"
     penalty_weight: float | None = None
-    intrinsic_kl_weight: float = 1.0
+    anchor_weight: float = 2.0
+    intrinsic_kl_weight: float = 1.5
     spatial_kl_weight: float = 0.1
     anneal_share: float = 0.2
-    input_dropout: float = 0.1
+    input_dropout: float = 0.05
     modality_dropout: float = 0.2
     pretrain_share: float = 0.0
     permutation_rate: float = 0.25
@@ -133,6 +136,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "wide_context": False,
         "group_prior": False,
         "penalty": "mmd",
+        "anchor_weight": 0.0,
         "intrinsic_kl_weight": 1.0,
         "spatial_kl_weight": 0.01,
         "anneal_share": 0.5,

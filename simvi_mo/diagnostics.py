@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import isnan
 
-MAX_LATE_GAIN, MIN_SURROUNDINGS_Z, MAX_LEAK, MIN_BATCH_MIXING = 0.1, 2.0, 0.1, 0.6
+MAX_LATE_GAIN, MIN_SURROUNDINGS_Z, MAX_LEAK, MIN_BATCH_MIXING = 0.1, 4.0, 0.2, 0.6
 
 
 @dataclass(repr=False)
@@ -43,7 +43,7 @@ class Diagnostics:
 
     @property
     def surroundings_predict(self) -> bool:
-        return self.n_directions > 0 or self.surroundings_z > 2 * MIN_SURROUNDINGS_Z
+        return self.n_directions > 0 or self.surroundings_z > MIN_SURROUNDINGS_Z
 
     @property
     def problems(self) -> list[str]:

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from simvi_mo import embedding
+from simvi_mo.arrays import subsample
 from simvi_mo.assessment import assess
 from simvi_mo.config import Config, resolve_config
 from simvi_mo.data import access
@@ -19,9 +20,11 @@ from simvi_mo.data.measurements import Measurements
 from simvi_mo.encoding import Source, encode, load_targets, reads_components
 from simvi_mo.errors import InputError, TrainingError
 from simvi_mo.fitted import Model
+from simvi_mo.linear.anchor import anchor_of
 from simvi_mo.linear.identity import Identity
-from simvi_mo.linear.profiles import Compression
-from simvi_mo.linear.surroundings import Surroundings
+from simvi_mo.linear.merging import groups_to_merge
+from simvi_mo.linear.profiles import Compression, Profiles
+from simvi_mo.linear.surroundings import STRONG_RESPONSE, Surroundings
 from simvi_mo.plugin.lifecycle import fit_modality
 from simvi_mo.preparation import Prepared, network_cells, strata_of
 from simvi_mo.selection import ModalityChoice, choose_modalities, trained_keys
@@ -101,6 +104,7 @@ def fit(
     model.checks = assess(model, prepared, trainer, embeddings[0])
     # Freed before the niche embedding, which is the other peak in memory.
     prepared.cells.targets.clear()
+    prepared.cells.anchor = prepared.cells.anchor[:, :0].copy()
     embedding.annotate(model, data, prepared, embeddings, key_added)
     return model
 
@@ -127,18 +131,18 @@ def prepare_fit(
 
     compressions = [_learn_preprocessing(source, layout, config, seed) for source in sources]
     encoded = encode(list(sources), compressions, list(chosen.values()), config)
-    profiles, batch = encoded.of_first(len(trained)), layout.batch.codes
+    profiles = encoded.of_first(len(trained))
     variance = np.concatenate([compression.variance for compression in compressions[: len(trained)]])
-    identity = Identity.fit(profiles, batch, variance, config.group_resolution, seed)
-    group = identity.correct_in_place(profiles, batch, identity.offsets)
-    strata = strata_of(layout, group)
-    surroundings = Surroundings.fit(profiles, group, strata, identity.centroids, variance, layout.neighbours, seed)
+    identity, surroundings, group = _separate(profiles, variance, layout, config, seed)
 
     batches, labels = list(layout.batch.categories), list(layout.label.categories)
     model = Model(
         chosen, len(trained), keys, preset, config, seed, batches, labels, compressions, identity, surroundings
     )
     cells = network_cells(model, layout, encoded, group)
+    if config.anchor_weight:
+        strong = cells.response[:, surroundings.strength > STRONG_RESPONSE]
+        cells.anchor = anchor_of(profiles, identity.centroids, group, strong, variance, seed)
     return model, Prepared(keys, layout, encoded, cells, {key: key for key in chosen}), sources[: len(trained)]
 
 
@@ -153,6 +157,25 @@ def make_trainer(model: Model, prepared: Prepared, sources: list[Source], device
         cells.targets.append(load_targets(source, plan.loaded_cells[seen[plan.loaded_cells]]))
     weights = {source.measurements.key or "X": source.measurements.modality.loss_weight for source in sources}
     return Trainer(model.network, cells, plan, weights, device)
+
+
+def _separate(
+    profiles: Profiles, variance: np.ndarray, layout: Layout, config: Config, seed: int
+) -> tuple[Identity, Surroundings, np.ndarray]:
+    """Find the identity groups and the directions of the surroundings, and correct `profiles` for batch and depth."""
+    identity = Identity.fit(profiles, layout.batch.codes, variance, config.group_resolution, seed)
+    group = identity.correct_in_place(profiles, layout.batch.codes, identity.offsets)
+    rows = subsample(np.flatnonzero(profiles.observed.any(1)), 100_000, seed)
+    while True:
+        strata, centroids = strata_of(layout, group), identity.centroids
+        surroundings = Surroundings.fit(profiles, group, strata, centroids, variance, layout.neighbours, seed)
+        strong = np.flatnonzero(surroundings.strength > STRONG_RESPONSE)
+        treatment = surroundings.treatment(profiles, group, layout.neighbours)[np.ix_(rows, strong)]
+        parent = groups_to_merge(profiles.scores[rows], treatment, group[rows], len(centroids))
+        if parent.max() + 1 == len(centroids):
+            return identity, surroundings, group
+        identity = identity.merged(parent)
+        group = identity.groups(profiles)
 
 
 def _learn_preprocessing(source: Source, layout: Layout, config: Config, seed: int) -> Compression:
@@ -175,6 +198,7 @@ def _require_shared_cells(sources: list[Source]) -> None:
     for source, own in zip(sources, present.T, strict=True):
         if len(sources) > 1 and present[own].sum(1).max(initial=0) < 2:
             raise InputError(
-                f"Modality {source.measurements.key!r} (with barcodes such as {list(source.measurements.adata.obs_names[:2])}) "
-                "has no barcode in common with the others. Use the same prefixes and suffixes in all, then rebuild the MuData."
+                f"Modality {source.measurements.key!r} has no barcode in common with the others: its own are like "
+                f"{list(source.measurements.adata.obs_names[:2])}. Use the same prefixes and suffixes in all, then "
+                "rebuild the MuData."
             )

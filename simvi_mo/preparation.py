@@ -44,5 +44,6 @@ def network_cells(model: Model, layout: Layout, encoded: Encoded, group: np.ndar
         label=layout.label.set_categories(model.labels).codes,
         treatment=treatment,
         response=demean(treatment[:, : len(model.surroundings.strength)], strata_of(layout, group)),
+        anchor=np.zeros((len(group), 0), np.float32),
         graph=layout.neighbours.graph,
     )

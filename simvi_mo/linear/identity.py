@@ -6,13 +6,13 @@ organised: what the surroundings predict within a group is a spatial effect.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simvi_mo.arrays import chunks, cross, demean, gram, level_means, regress, subsample
+from simvi_mo.arrays import chunks, cross, demean, gram, indicator, level_means, regress, subsample
 from simvi_mo.linear.clustering import leiden
-from simvi_mo.linear.profiles import Profiles
+from simvi_mo.linear.profiles import Profiles, signal_weights
 
 _CLUSTERED_CELLS = 8000
 _FITTED_CELLS = 100_000
@@ -39,8 +39,7 @@ class Identity:
         rows = subsample(np.flatnonzero(profiles.observed.any(1)), _FITTED_CELLS, seed)
         profiles, batch = profiles[rows], batch[rows]
         reference = subsample(_reference_cells(profiles.observed), _CLUSTERED_CELLS, seed)
-        # Components near the noise level would only blur the neighbour graph.
-        weight = np.sqrt(np.maximum(1 - 1 / np.maximum(variance, 1e-6), 0.1) if len(variance) > 8 else 1)
+        weight = signal_weights(variance)
         corrected = profiles.scores - _masked_means(profiles.scores, profiles.mask, batch, n_batches)[batch]
         for _ in range(1 if n_batches == 1 else 2):
             group = np.full(len(rows), -1)
@@ -75,6 +74,16 @@ class Identity:
         residuals = (scores - offsets[batch] - centroids[group]) * mask / np.sqrt(np.maximum(mask.sum(0), 1))
         covariance = gram(residuals, residuals) + np.diag(np.where(mask.any(0), 0.05, 1e6))
         return cls(centroids, covariance, np.log(np.bincount(group) / len(group)), offsets, slopes)
+
+    def merged(self, parent: np.ndarray) -> Identity:
+        """Join the groups that have the same number in `parent`."""
+        share = np.exp(self.log_share)
+        total = np.bincount(parent, share)
+        centroids = (indicator(parent).T @ (self.centroids * share[:, None]) / total[:, None]).astype(np.float32)
+        spread = (self.centroids - centroids[parent]) * np.sqrt(share)[:, None]
+        return replace(
+            self, centroids=centroids, covariance=self.covariance + spread.T @ spread, log_share=np.log(total)
+        )
 
     def corrected(self, profiles: Profiles, offsets: np.ndarray) -> np.ndarray:
         """Give scores without the given per-cell offsets and the covariates' part."""
@@ -111,11 +120,13 @@ class Identity:
 
     def correct_in_place(self, profiles: Profiles, batch: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Correct every cell's scores, and give its group."""
-        groups = []
         for rows in chunks(len(batch)):
             profiles.scores[rows] = self.corrected(profiles[rows], offsets[batch[rows]])
-            groups.append(self.assign(profiles.scores[rows], profiles[rows]))
-        return np.concatenate(groups)
+        return self.groups(profiles)
+
+    def groups(self, corrected: Profiles) -> np.ndarray:
+        parts = (corrected[rows] for rows in chunks(len(corrected.scores)))
+        return np.concatenate([self.assign(part.scores, part) for part in parts])
 
 
 def _reference_cells(observed: np.ndarray) -> np.ndarray:

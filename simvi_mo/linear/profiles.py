@@ -41,6 +41,12 @@ class Compression:
         return np.nan_to_num(((covariates - self.covariate_mean) / self.covariate_scale).clip(-4, 4)).astype(np.float32)
 
 
+def signal_weights(variance: np.ndarray) -> np.ndarray:
+    """Weigh components for clustering: those near the noise level would only blur distances."""
+    weights = np.maximum(1 - 1 / np.maximum(variance, 1e-6), 0.1) if len(variance) > 8 else np.ones_like(variance)
+    return np.sqrt(weights)
+
+
 @dataclass
 class Profiles:
     """Cells × components, zero where a modality is missing."""

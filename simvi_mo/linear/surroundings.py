@@ -25,6 +25,8 @@ RINGS = list(pairwise((0, *SHELLS)))
 MAX_RESPONSE, MAX_COMPOSITION = 10, 6
 #: How far above the edge of the noise spectrum (Marchenko–Pastur) a response direction must be.
 NOISE_MARGIN = 1.4
+#: From this strength, the surroundings explain most of a direction: it is a response, not an unresolved subtype.
+STRONG_RESPONSE = 0.5
 _FITTED_CELLS = 60_000
 _CELLS_PER_COMPONENT = 60
 

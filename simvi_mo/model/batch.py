@@ -18,6 +18,8 @@ class Batch:
     treatment: Tensor
     #: The response directions with each stratum's mean removed, at unit variance.
     response: Tensor
+    #: What a linear map of both embeddings must restore; no columns outside training.
+    anchor: Tensor
     group: Tensor
     label: Tensor
     covariates: list[Tensor]

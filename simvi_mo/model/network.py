@@ -38,6 +38,7 @@ class Network(nn.Module):
         n_groups: int,
         n_labels: int,
         n_treatment: int,
+        n_anchor: int,
     ) -> None:
         super().__init__()
         self.config = config
@@ -56,6 +57,7 @@ class Network(nn.Module):
         self.decoder_batch = nn.Parameter(torch.zeros(n_batches + 1, config.n_decoder_hidden))
         self.group_mean = nn.Parameter(torch.zeros(n_groups, n_z))
         self.label_mean = nn.Parameter(torch.zeros(n_labels + 1, n_z))
+        self.anchor = nn.Linear(n_z + n_s, n_anchor)
         self.classifier = nn.Linear(n_z, n_labels) if n_labels else None
 
     def encode(self, batch: Batch, permutation_rate: float = 0.0) -> tuple[Posterior, Posterior, Tensor]:

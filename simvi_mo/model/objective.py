@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from simvi_mo.model.batch import Batch
 from simvi_mo.model.network import Network
 
-PENALTY_WEIGHTS = {"within_group": 30.0, "mmd": 1000.0, "mi": 5.0}
+PENALTY_WEIGHTS = {"within_group": 10.0, "mmd": 1000.0, "mi": 5.0}
 _LABEL_WEIGHT = 5.0
 
 
@@ -45,6 +45,9 @@ def objective(network: Network, batch: Batch, weights: Tensor, ramp: float, perm
     penalty_weight = PENALTY_WEIGHTS[config.penalty] if config.penalty_weight is None else config.penalty_weight
     regulariser = config.intrinsic_kl_weight * intrinsic_kl + config.spatial_kl_weight * spatial_kl
     total = reconstruction @ weights + ramp * (regulariser + penalty_weight * penalty)
+    if config.anchor_weight:
+        restored = network.anchor(torch.cat([z, s], 1))
+        total = total + config.anchor_weight * 0.5 * (restored - batch.anchor).square().sum(1).mean()
     if network.classifier is not None:
         misfit = cross_entropy(network.classifier(z), batch.label, ignore_index=-1, reduction="sum")
         total = total + _LABEL_WEIGHT * misfit / batch.n_cells
@@ -52,12 +55,12 @@ def objective(network: Network, batch: Batch, weights: Tensor, ramp: float, perm
 
 
 def explained_variance(centred: Tensor, targets: Tensor) -> Tensor:
-    """Sum, over unit-variance `targets`, the R² of a regression on `centred`, less what chance alone gives."""
+    """Average, over unit-variance `targets`, the R² of a regression on `centred`, less what chance alone gives."""
     n_cells = len(centred)
     root = torch.linalg.cholesky(_covariance(centred))
     white = torch.linalg.solve_triangular(root, centred.T, upper=False)
     by_chance = white.square().sum(0) @ targets.square().sum(1)
-    return ((white @ targets).square().sum() - by_chance) / n_cells**2
+    return ((white @ targets).square().sum() - by_chance) / (n_cells**2 * max(targets.shape[1], 1))
 
 
 def mmd(first: Tensor, second: Tensor) -> Tensor:

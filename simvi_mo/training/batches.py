@@ -35,6 +35,7 @@ class Cells:
     label: np.ndarray
     treatment: np.ndarray
     response: np.ndarray
+    anchor: np.ndarray
     graph: sparse.csr_matrix
     targets: list[Targets] = field(default_factory=list)
 
@@ -60,6 +61,7 @@ class Cells:
             batch=tensor(self.batch[rows]),
             neighbours=tensor(table),
             treatment=tensor(self.treatment[cells]),
+            anchor=tensor(self.anchor[cells]),
             response=tensor(self.response[cells]),
             group=tensor(self.group[cells]),
             label=tensor(self.label[cells]),
