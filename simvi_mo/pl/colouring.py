@@ -22,7 +22,7 @@ _NO_VALUE, _SET_APART, _OTHER = "#b0b0b0", "#f5d000", "#808080"
 _BLUE_TO_RED = ["#053061", "#3f8dc0", "#ece9e6", "#d35a4a", "#67001f"]
 DIVERGING = LinearSegmentedColormap.from_list("effect", _BLUE_TO_RED).with_extremes(bad=_NO_VALUE)
 # Pale at zero, so that the few cells with high values stand out.
-_PALE_TO_BLUE = ["#e6ecd2", "#a1dab4", "#41b6c4", "#2c7fb8", "#253494", "#081d58"]
+_PALE_TO_BLUE = ["#dfe6c3", "#a1dab4", "#41b6c4", "#2c7fb8", "#253494", "#081d58"]
 _SEQUENTIAL = LinearSegmentedColormap.from_list("amount", _PALE_TO_BLUE).with_extremes(bad=_NO_VALUE)
 
 

@@ -61,7 +61,7 @@ class Mosaic:
         n_columns = _count_columns(len(names), box[0] / box[1])
         captions, corners = {}, np.array([low[0] + high[0] - box, low[0] + high[0] + box]) / 2
         if len(names) > 1:
-            step = box + np.array([0.06 * box[0], 0.04 * n_columns * box[0]])
+            step = box + np.array([0.06 * box[0], 0.03 * n_columns * box[0]])
             for at, name in enumerate(names):
                 centre = step * (at % n_columns, -(at // n_columns))
                 xy[cells_of[name]] += centre - (low[at] + high[at]) / 2
@@ -82,20 +82,24 @@ class Mosaic:
 
     def draw(self, layers: Mapping[str, Colouring], ax: Panels) -> tuple[Figure, list[Axes]]:
         """Paint a panel for each title and colouring."""
-        aspect = np.divide(*np.ptp(self.corners, axis=0))
-        n_columns = int(
-            np.clip(min(round((3.2 if len(layers) < 5 else 4.4) / aspect), len(layers)), 1, 2 if self.captions else 4)
-        )
-        width = min(11 / n_columns - 1, 4.2 * aspect, 9)
-        labelled = [len(layer.entries) for layer in layers.values() if isinstance(layer, Categories)]
-        height = max(width / aspect, min(0.18 * max(labelled, default=0), 4), 1.5)
-        figure, axes = panels(ax, len(layers), n_columns, (max(width, 2.2) + (2 if labelled else 1), height + 0.7))
+        figure, axes = panels(ax, len(layers), *self._grid(list(layers.values())))
         for each, (title, colouring) in zip(axes, layers.items(), strict=True):
             self._paint(each, colouring)
             self._frame(each)
             colouring.explain(each)
             each.set_title(title, fontsize=11)
         return figure, axes
+
+    def _grid(self, layers: list[Colouring]) -> tuple[int, tuple[float, float]]:
+        """Choose the columns and each panel's inches, for a figure at most 11 wide and four sections across."""
+        aspect = np.divide(*np.ptp(self.corners, axis=0))
+        row_aspect = 3.2 if len(layers) < 5 else 4.4
+        n_columns = max(min(round(row_aspect / aspect), len(layers), 4 // self.n_columns), 1)
+        tallest = 4.2 if self.n_columns < 4 else 6
+        width = min(11 / n_columns - 1, tallest * aspect, 9)
+        n_labels = max((len(layer.entries) for layer in layers if isinstance(layer, Categories)), default=0)
+        height = max(width / aspect, min(0.18 * n_labels, 4), 1.5)
+        return n_columns, (max(width, 2.2) + (2 if n_labels else 1), height + 0.7)
 
     def _paint(self, ax: Axes, colouring: Colouring) -> None:
         if len(self.cells) <= MAX_DOTS:

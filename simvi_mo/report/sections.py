@@ -25,7 +25,8 @@ _LINK_COLUMNS = ["group", "peak", "peak_log2fc", "motif", "factor", "factor_log2
 
 def niches(study: Study) -> Iterator[Block]:
     data, types, key = study.data, study.cell_types, study.fit_key
-    yield Picture.of(pl.tissue(data, types, fit_key=key), "What the cells are.")
+    source = "your labels" if study.fit.params["labels_key"] else "the groups of like cells that the fit found"
+    yield Picture.of(pl.tissue(data, types, fit_key=key), f"What the cells are, by {source}.")
     if study.niche_key is not None:
         yield Picture.of(
             pl.niches(data, study.niche_key, fit_key=key), "Niches: regions whose cells have like surroundings."
