@@ -52,9 +52,9 @@ def as_operator(values: Matrix) -> torch.Tensor:
     """View a matrix as a tensor, whose sparse product is threaded and faster than SciPy's."""
     if isinstance(values, np.ndarray):
         return torch.from_numpy(np.require(values, np.float32, "W"))
-    parts = (torch.from_numpy(part) for part in (values.indptr, values.indices, np.asarray(values.data, np.float32)))
+    starts, columns, data = map(torch.from_numpy, (values.indptr, values.indices, np.asarray(values.data, np.float32)))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # "beta state"
-        return torch.sparse_csr_tensor(*parts, size=values.shape, check_invariants=False)  # type: ignore[misc]
+        return torch.sparse_csr_tensor(starts, columns, data, values.shape, check_invariants=False)
 
 
 def project(values: Matrix, loadings: np.ndarray) -> np.ndarray:
