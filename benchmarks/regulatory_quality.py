@@ -143,7 +143,7 @@ def null_states(options, folder):
                 figures[f"{method} of effects, {scope}"] = largest_called_share(mdata, "mine")
         yield {"seed": seed, "data": "tissue", **figures}
 
-        # Cell types and programs are real differences, so clusters of the LSI are null only once those are shuffled away.
+        # Cell types and programs are real differences, so clusters of the LSI are null only in one population.
         atac, rng = mdata["atac"], np.random.default_rng(seed)
         means = np.outer(atac.X.sum(1), atac.X.sum(0)) / atac.X.sum()
         uniform = ad.AnnData(rng.poisson(rng.gamma(5, means / 5)).astype(np.float32), atac.obs[[]], atac.var[[]])

@@ -71,6 +71,33 @@ def test_depth_alone_gives_no_calls_even_if_cell_types_differ_in_depth(binary, n
     assert called(smo.tl.differential(adata, groupby="shallow", group=True)).mean() <= 0.01
 
 
+def test_binary_values_keep_a_real_change_between_groups_of_unequal_depth():
+    adata = counts(np.outer(SIDE, CHANGED) * np.log(3), np.where(SIDE, 1, 0.6), state=SIDE)
+    adata.X = adata.X > 0
+    found = called(smo.tl.differential(adata, groupby="state", group=1))
+    assert found[CHANGED].mean() > 0.7
+    assert found[~CHANGED].mean() < 0.01
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("real", [False, True])
+def test_clusters_of_the_lsi_differ_only_if_there_is_something_to_find(real, stored):
+    from sklearn.cluster import KMeans
+
+    profiles = np.random.default_rng(1).normal(0, 0.2 * real, (2, 600))
+    adata = counts(profiles[np.arange(2400) % 2], np.ones(2400))
+    plugin = smo.modality("atac", n_components=20)
+    plugin.fit(adata, 0)
+    lsi = plugin.lsi(adata)[:, 1:]
+    adata.obsm = {"X_lsi": lsi} if stored else {}
+    adata.obs["cluster"] = KMeans(2, n_init=1, random_state=0).fit_predict(lsi)
+    table = smo.tl.differential(adata, groupby="cluster", group=1)
+    unguarded = called(smo.tl.differential(adata, groupby="cluster", group=1, check_noise=False)).mean()
+    assert unguarded > 0.05
+    assert ("noise" in table.attrs["adjusted_for"]) != real
+    assert called(table).mean() == pytest.approx(unguarded if real else 0, abs=0.005)
+
+
 def test_a_covariate_removes_its_confounding():
     batch = np.where(np.random.default_rng(0).random(1200) < 0.8, SIDE, 1 - SIDE)
     adata = counts(np.outer(batch, CHANGED) * 1.5, np.ones(1200), state=SIDE, batch=batch.astype(str), dose=batch * 0.1)

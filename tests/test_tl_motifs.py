@@ -66,6 +66,13 @@ def test_gc_alone_is_not_called(atac, motifs, tmp_path):
     assert (smo.tl.motif_enrichment(atac, CHOSEN, matches=matches)["qval"] < 0.05).sum() == 0
 
 
+def test_copies_of_a_motif_do_not_make_it_more_significant(atac, genome):
+    ctcf, other = smo.tl.load_motifs(["CTCF", "GATA2"], release="JASPAR2020")
+    copies = [smo.tl.Motif(f"copy{i}", "copy", ctcf.counts) for i in range(9)]
+    table = smo.tl.motif_enrichment(atac, CHOSEN, genome=genome, motifs=[*copies, other])
+    np.testing.assert_allclose(table["qval"][:9], 10 * table["pval"][:9])
+
+
 def test_two_sets_mirror_each_other(atac, matches):
     first, second = atac.var_names[CHOSEN], atac.var_names[1::8]
     forward = smo.tl.motif_enrichment(atac, first, versus=second, matches=matches)

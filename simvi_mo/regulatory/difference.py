@@ -11,6 +11,9 @@ from simvi_mo.regulatory.contrast import contrast, curve_basis
 from simvi_mo.regulatory.noise import could_be_noise, cut_from_noise, null_spread
 from simvi_mo.regulatory.pseudobulk import pseudobulk_pvalues, pseudobulk_units
 
+#: Saturation per unit of detection rate: 0.5 for Poisson counts, and more as the cells' rates vary.
+_SATURATION = 1.0
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -22,7 +25,8 @@ class Comparison:
     depth: np.ndarray
     #: Relative depth for counts, and ones for values that were normalised.
     exposure: np.ndarray
-    samples: np.ndarray | None = None
+    samples: np.ndarray | None
+    binary: bool
 
 
 def score_test(comparison: Comparison, design: np.ndarray, embedding: np.ndarray | None) -> tuple[pd.DataFrame, bool]:
@@ -35,14 +39,35 @@ def score_test(comparison: Comparison, design: np.ndarray, embedding: np.ndarray
     # depth fails if one group was sequenced less, as its deepest kinds of cell then meet the other's shallowest.
     with_depth = np.column_stack([design, curve_basis(np.log(comparison.depth), 4 if len(rows) >= 100 else 2)])
     at_equal_depth, variance = _one_test(comparison, with_depth)
-    table = _weaker(_one_test(comparison, design)[0], at_equal_depth)
-    if embedding is None or not could_be_noise(at_equal_depth["score"].to_numpy(), len(rows)):
+    by_share = _one_test(comparison, design)[0]
+    if comparison.binary:
+        _scale_scores(by_share, _beyond_saturation(by_share, comparison))
+    table = _weaker(by_share, at_equal_depth)
+    scores = at_equal_depth["score"].to_numpy()
+    spread = null_spread(scores, variance)
+    if embedding is None or not could_be_noise(scores, spread, len(rows)):
         return table, False
     if not cut_from_noise(matrix, rows, comparison.in_group, covariates=with_depth, embedding=embedding):
         return table, False
-    table["score"] /= null_spread(at_equal_depth["score"].to_numpy(), variance)
-    table["pval"] = np.maximum(table["pval"], 2 * stats.norm.sf(table["score"].abs()))
+    _scale_scores(table, 1 / spread)
     return table, True
+
+
+def _scale_scores(table: pd.DataFrame, factors: np.ndarray) -> None:
+    table["score"] *= factors
+    table["pval"] = np.maximum(table["pval"], 2 * stats.norm.sf(table["score"].abs()))
+
+
+def _beyond_saturation(table: pd.DataFrame, comparison: Comparison) -> np.ndarray:
+    """Give the share of each binary feature's fold change that the groups' depths cannot account for.
+
+    A feature that is often detected gains little from depth, which leaves more of the total to the rare ones.
+    """
+    depths = [comparison.exposure[side].mean() for side in (comparison.in_group, ~comparison.in_group)]
+    detected = (table["mean_group"] * depths[0] + table["mean_reference"] * depths[1]).to_numpy().clip(0, 2) / 2
+    typical = detected @ detected / detected.sum()
+    tolerance = abs(np.log2(depths[0] / depths[1])) * _SATURATION * np.maximum(detected, typical)
+    return np.maximum(1 - tolerance / np.maximum(table["log2fc"].abs().to_numpy(), 1e-9), 0)
 
 
 def _one_test(comparison: Comparison, design: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:

@@ -7,7 +7,6 @@ from scipy import stats
 from simvi_mo.regulatory.contrast import TooFewError, contrast, curve_basis
 from simvi_mo.regulatory.matches import MotifMatches
 from simvi_mo.regulatory.motifs import family_leaders
-from simvi_mo.stats import adjust_pvalues
 
 MIN_PEAKS = 5
 
@@ -37,20 +36,32 @@ def enrichment(
     pvalues[np.isnan(result.score)] = 1
     ranking = np.lexsort((-np.abs(score), pvalues))
     leaders = family_leaders(matches.similarity, ranking)
+    leads = leaders == np.arange(len(leaders))
     table = pd.DataFrame(
         {
             "name": matches.motifs["name"],
             "log2_enrichment": result.log2_ratio(),
             "pval": pvalues,
-            "qval": adjust_pvalues(pvalues),
+            "qval": _qvalues_by_family(pvalues, ranking, leads),
             "score": score,
             "n_peaks": np.asarray(matches.hits[rows[in_set]].sum(0)).ravel(),
             "share": np.clip(result.mean_group, 0, 1),
             "share_background": np.clip(result.mean_reference, 0, 1),
             "family": matches.motifs.index[leaders],
-            "leads_family": leaders == np.arange(len(leaders)),
+            "leads_family": leads,
             "short": matches.motifs["short"],
         }
     ).iloc[ranking]
     table.attrs = {"n_peaks": n_chosen, "n_background": n_others, "n_skipped": int((chosen | others).sum()) - len(rows)}
     return table
+
+
+def _qvalues_by_family(pvalues: np.ndarray, ranking: np.ndarray, leads: np.ndarray) -> np.ndarray:
+    """Give Benjamini–Hochberg q-values in which a family is one discovery.
+
+    Counted one by one, the dozens of copies of a motif would carry each other over the line on one lucky draw.
+    """
+    bounds = pvalues[ranking] * len(pvalues) / np.cumsum(leads[ranking])
+    qvalues = np.empty(len(pvalues))
+    qvalues[ranking] = np.minimum.accumulate(bounds[::-1])[::-1].clip(max=1)
+    return qvalues

@@ -12,23 +12,26 @@ from scipy import sparse, stats
 
 from simvi_mo.arrays import subsample
 from simvi_mo.regulatory.contrast import orthonormal, row_blocks
+from simvi_mo.stats import adjust_pvalues
 
 #: Groups lie along an embedding if it explains this share of their variance, beyond chance.
 MIN_SHARE = 0.1
 #: Two halves agree if they correlate this many times as much as overlap by chance allows. Noise reaches 1.2.
 MIN_AGREEMENT = 1.5
 _BULK = 0.7  # the quantile of the squared scores that measures their width
-_MIN_FEATURES, _MAX_KURTOSIS, _FITTED_CELLS = 100, 10, 20_000
+_OUTSTANDING_SHARE = 0.002
+_MIN_FEATURES, _FITTED_CELLS = 100, 20_000
 
 
-def could_be_noise(scores: np.ndarray, n_cells: int) -> bool:
-    """Tell whether the features' scores are as a cut through noise leaves them: too wide, bounded, without a tail."""
+def could_be_noise(scores: np.ndarray, spread: np.ndarray, n_cells: int) -> bool:
+    """Tell whether the scores are as a cut through noise leaves them: too wide, bounded, and with none standing out."""
     squares = scores[np.isfinite(scores)] ** 2
     if len(squares) < _MIN_FEATURES:
         return False
     edge = (1 + np.sqrt(n_cells / len(squares))) ** 2  # of the Marchenko–Pastur law
     widened = np.quantile(squares, _BULK) > 1.1 * stats.chi2.ppf(_BULK, 1)
-    return bool(widened and squares.mean() < 1.2 * edge and np.mean(squares**2) < _MAX_KURTOSIS * squares.mean() ** 2)
+    n_outstanding = (adjust_pvalues(2 * stats.norm.sf(np.abs(scores) / spread)) < 0.05).sum()
+    return bool(widened and squares.mean() < 1.2 * edge and n_outstanding < 2 + _OUTSTANDING_SHARE * len(squares))
 
 
 def cut_from_noise(

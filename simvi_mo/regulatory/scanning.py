@@ -98,6 +98,7 @@ def _build_index(scores: Sequence[np.ndarray], thresholds: Sequence[int]) -> _In
             candidates.append(np.column_stack([np.full(len(viable), len(patterns)), left[viable]]).astype(np.int32))
             steps = [*range(at - _STEP, _WORD - _STEP, -_STEP), *range(at + _WORD, _WORD + width, _STEP)]
             steps.sort(key=lambda step: -strictness[step : step + _STEP].sum())
+            steps += [0] * (2 - len(steps))  # the scan takes two steps before it looks; these lie in the padding
             patterns.append((len(shifts), len(shifts) + len(steps), _WORD - at, width))
             shifts += [step - at for step in steps]
             tables += [_word_losses(losses[:, step : step + _STEP]) for step in steps]
@@ -107,7 +108,7 @@ def _build_index(scores: Sequence[np.ndarray], thresholds: Sequence[int]) -> _In
         np.concatenate(candidates)[np.argsort(listed, kind="stable")],
         np.array(patterns, np.int32),
         np.array(shifts, np.int32),
-        np.array(tables, np.int32).reshape(-1, 4**_STEP),
+        np.array(tables).clip(max=2**16 - 1).astype(np.uint16).reshape(-1, 4**_STEP),
         max(each.shape[1] for each in scores) + 2 * _WORD,
     )
 
@@ -134,11 +135,16 @@ def _scan(
             known_ahead[at] = 0 if base == UNKNOWN else known_ahead[at + 1] + 1
         for at in range(margin - _WORD, margin + length + 1):
             word = np.int64(fours[at]) << 8 | fours[at + _STEP]
-            for candidate in range(word_offsets[word], word_offsets[word + 1]):
-                pattern, left = candidates[candidate, 0], np.int64(candidates[candidate, 1])
-                for step in range(patterns[pattern, 0], patterns[pattern, 1]):
-                    left -= step_losses[step, fours[at + step_shifts[step]]]
-                    if left < 0:
-                        break
+            # Nearly all candidates fail within two steps, so one branch after both is well predicted.
+            # Unsigned indices skip a sign test.
+            for candidate in range(np.uint64(word_offsets[word]), np.uint64(word_offsets[word + 1])):
+                pattern, left = np.uint32(candidates[candidate, 0]), np.int64(candidates[candidate, 1])
+                first = np.uint32(patterns[pattern, 0])
+                for step in (first, np.uint32(first + 1)):
+                    left -= step_losses[step, fours[np.uint64(at + step_shifts[step])]]
+                if left < 0:
+                    continue
+                for later in range(first + 2, patterns[pattern, 1]):
+                    left -= step_losses[later, fours[at + step_shifts[later]]]
                 if left >= 0 and known_ahead[at + patterns[pattern, 2]] >= patterns[pattern, 3]:
                     found[row, pattern // 2] = True

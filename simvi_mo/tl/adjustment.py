@@ -1,13 +1,13 @@
 """What a differential test holds equal between its groups."""
 
 import numpy as np
-import pandas as pd
 
-from simvi_mo.arrays import indicator, subsample
+from simvi_mo.annotation import read_annotation
+from simvi_mo.arrays import cross, indicator, subsample
 from simvi_mo.data.access import Data, categories, match_cells, obs_column, obsm_values, pick_modality
 from simvi_mo.errors import InputError
 from simvi_mo.progress import logger
-from simvi_mo.regulatory.identity import follow_surroundings
+from simvi_mo.regulatory.identity import explained_shares, follow_surroundings
 from simvi_mo.slots import Slots
 
 MAX_LEVELS = 500
@@ -28,31 +28,45 @@ def covariate_columns(data: Data, key: str) -> np.ndarray:
 
 
 def identity_terms(
-    data: Data, groupby: str, labels: np.ndarray, eligible: np.ndarray, fit_key: str | None, *, forced: bool
+    data: Data, groupby: str, eligible: np.ndarray, samples: np.ndarray, fit_key: str | None, *, forced: bool
 ) -> dict[str, np.ndarray]:
     """Give what each cell is, unless that is what the labels describe.
 
     A spatial effect reads a cell's own counts only through its intrinsic state. Given that state, labels made from
     effects depend on the neighbours alone, so testing the cell's counts does not use them twice.
     """
-    record = data.uns.get(groupby)
-    made_by_states = isinstance(record, dict) and record.get("tool") == "states"
-    if not (forced or fit_key or made_by_states or Slots().record in data.uns):
+    record = data.uns[groupby] if isinstance(data.uns.get(groupby), dict) else {}
+    made_by_states = record.get("tool") == "states"
+    fits = [*([record["params"].get("fit_key")] if made_by_states else []), *_fit_keys(data)]
+    if not (forced or fit_key or fits):
         return {}
-    from simvi_mo.annotation import read_annotation
 
-    fitted = read_annotation(data, fit_key)
+    try:
+        fitted = read_annotation(data, fit_key or next(iter(fits), None))
+    except InputError as error:
+        raise InputError(f"{error} To compare cells whatever their identity, pass adjust_identity=False.") from error
     groups = fitted.cells["group"].to_numpy()
-    identity = np.column_stack([fitted.intrinsic, indicator(pd.factorize(fitted.cells["batch"])[0]).toarray()])
-    if not (forced or made_by_states):
+    identity = np.column_stack([fitted.intrinsic, indicator(fitted.cells["batch"].cat.codes.to_numpy()).toarray()])
+    if not forced:
         placed = eligible & np.isfinite(identity).all(1) & np.isfinite(fitted.treatment).all(1)
         placed = subsample(np.flatnonzero(placed), 50_000, seed=0)
-        if groupby == fitted.params.get("labels_key") or len(np.unique(labels[placed])) < 2:
+        labels = categories(data, groupby).codes[placed]
+        if groupby == fitted.params.get("labels_key") or len(np.unique(labels)) < 2:
             return {}
-        if not follow_surroundings(labels[placed], identity[placed], groups[placed], fitted.treatment[placed]):
+        # Neighbours also give away a cell's section, but a label of whole sections is a condition and not a niche.
+        sections = cross(fitted.cells["library"].cat.codes.to_numpy(), samples)[placed]
+        known = np.column_stack([identity[placed], indicator(sections).toarray()])
+        shares = explained_shares(labels, known, groups[placed], fitted.treatment[placed])
+        if not follow_surroundings(*shares, len(placed), presumed=made_by_states):
             return {}
     logger.info(f"obs[{groupby!r}] is compared between cells of the same intrinsic state.")
     return {"identity": np.column_stack([identity, indicator(groups).toarray()])}
+
+
+def _fit_keys(data: Data) -> list[str | None]:
+    """Give the `key_added` of each fit in the data, the default one first."""
+    keys = sorted(key.removeprefix(Slots().treatment)[1:] for key in data.obsm if key.startswith(Slots().treatment))
+    return [key or None for key in keys if Slots(key).record in data.uns]
 
 
 def stored_embeddings(data: Data, modality: str | None, cells: np.ndarray) -> np.ndarray:

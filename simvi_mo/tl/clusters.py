@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
-from simvi_mo.arrays import subsample
+from simvi_mo.annotation import read_annotation
+from simvi_mo.arrays import by_size
 from simvi_mo.data.access import Data, coordinates, match_cells, obs_column
 from simvi_mo.errors import InputError
 from simvi_mo.progress import progress
@@ -60,20 +60,25 @@ def states(
     The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells left out. Also writes them to ``obs[key_added]``,
     and the settings to ``uns[key_added]``.
     """
+    from simvi_mo.linear.clustering import leiden_of_sample  # loads torch
+
     if n_states is not None and resolution is not None:
         raise InputError("Give either n_states (k-means) or resolution (Leiden), not both.")
+    if resolution is not None and resolution <= 0:
+        raise InputError(f"resolution is {resolution}, but must be positive. Try 0.3.")
     rows = effect_rows(data, effects, cells)
     embedding = effects.embedding().to_numpy(np.float64)[rows]
     used = np.flatnonzero((rows >= 0) & np.isfinite(embedding).all(1))
     if len(used) < MIN_CELLS:
         raise InputError(f"Only {len(used)} of the cells have an effect, but states need {MIN_CELLS}. Widen `cells`.")
     points = embedding[used]
-    clusters = _kmeans(points, n_states, seed) if resolution is None else _leiden(points, resolution, seed)
+    clusters = _kmeans(points, n_states, seed) if resolution is None else leiden_of_sample(points, resolution, seed)
     codes = np.full(data.n_obs, -1)
-    codes[used] = _by_size(clusters)
+    codes[used] = by_size(clusters)
     data.obs[key_added] = pd.Categorical.from_codes(codes, pd.Index(np.arange(codes.max() + 1).astype(str)))
-    settings = {"n_states": int(codes.max() + 1), "seed": seed}
-    data.uns[key_added] = {"tool": "states", "params": settings | ({"resolution": resolution} if resolution else {})}
+    given = {"resolution": resolution, "seed": seed, "fit_key": effects.params.get("fit_key")}
+    settings = {"n_states": int(codes.max() + 1)} | {name: value for name, value in given.items() if value is not None}
+    data.uns[key_added] = {"tool": "states", "params": settings}
     return data.obs[key_added]
 
 
@@ -134,7 +139,7 @@ def effect_profiles(
     centres = pd.Index((edges[1:] + edges[:-1]) / 2, name=axis)
     values = pd.concat(means).reindex(columns=range(n_bins)).set_axis(centres, axis=1)
     shapes = values.sub(values.mean(axis=1), axis=0).div(values.std(axis=1), axis=0).fillna(0).to_numpy(np.float64)
-    clusters = _by_size(_kmeans(shapes, min(n_clusters, len(shapes)), seed))
+    clusters = by_size(_kmeans(shapes, min(n_clusters, len(shapes)), seed))
     return Profiles(
         values,
         pd.Series(pd.Categorical(clusters).rename_categories(str), values.index, name="cluster"),
@@ -165,8 +170,6 @@ def _position(data: Data, axis: str, chosen: np.ndarray, fit_key: str | None) ->
         if column.dtype.kind not in "iuf":
             raise InputError(f"obs[{axis!r}] is not numeric. Give each cell's position along the axis as a number.")
         return column.to_numpy(np.float64, na_value=np.nan)
-    from simvi_mo.annotation import read_annotation
-
     fitted = read_annotation(data, fit_key)
     xy = coordinates(data, fitted.params["spatial_key"])
     if "xyz".index(axis) >= xy.shape[1]:
@@ -177,10 +180,6 @@ def _position(data: Data, axis: str, chosen: np.ndarray, fit_key: str | None) ->
             "or give as axis an obs column that means the same in all."
         )
     return xy[:, "xyz".index(axis)]
-
-
-def _by_size(clusters: np.ndarray) -> np.ndarray:
-    return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]
 
 
 def _kmeans(points: np.ndarray, n_clusters: int | None, seed: int) -> np.ndarray:
@@ -199,12 +198,3 @@ def _kmeans(points: np.ndarray, n_clusters: int | None, seed: int) -> np.ndarray
         head = sample[:2000]
         models.sort(key=lambda model: -silhouette_score(head, model.predict(head)))
     return models[0].predict(points)
-
-
-def _leiden(points: np.ndarray, resolution: float, seed: int) -> np.ndarray:
-    from simvi_mo.linear.clustering import leiden
-
-    if resolution <= 0:
-        raise InputError(f"resolution is {resolution}, but must be positive. Try 0.3.")
-    sample = points[subsample(np.arange(len(points)), _CLUSTERED_CELLS, seed)]
-    return leiden(sample, resolution, seed)[KDTree(sample).query(points)[1]]

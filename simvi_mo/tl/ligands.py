@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from simvi_mo.annotation import read_annotation
 from simvi_mo.data.access import Data, match_cells, pairwise, pick_modality
 from simvi_mo.errors import InputError
 from simvi_mo.progress import logger
@@ -44,7 +45,6 @@ def ligand_receptor_strength(
     -------
     Cells × pairs, named ``"LIGAND->RECEPTOR"``. NaN for a cell that is unmeasured or has no measured neighbour.
     """
-    from simvi_mo.annotation import read_annotation
     from simvi_mo.outcomes import modality_values
 
     read_annotation(data, fit_key)

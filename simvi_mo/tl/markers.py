@@ -88,11 +88,11 @@ def differential(
     if (in_group & in_reference).any():
         raise InputError(f"The group {group!r} and the reference {reference!r} overlap. Give different labels.")
 
+    samples = categories(data, sample_key).codes.astype(int)
     terms = {key: covariate_columns(data, key) for key in covariates}
     if method == "score" and adjust_identity is not False:
-        terms |= identity_terms(data, groupby, labels.codes, eligible, fit_key, forced=bool(adjust_identity))
+        terms |= identity_terms(data, groupby, eligible, samples, fit_key, forced=bool(adjust_identity))
     design = np.column_stack([np.empty((data.n_obs, 0)), *terms.values()])
-    samples = categories(data, sample_key).codes.astype(int)
     complete = np.isfinite(design).all(1) & (samples >= 0)
     eligible &= in_group | in_reference
     if n_incomplete := int((eligible & ~complete).sum()):
@@ -102,7 +102,8 @@ def differential(
     transformed = unlike_counts(matrix)
     if transformed and "log" in transformed:
         matrix = sparse.csr_matrix(matrix[:]).expm1()
-    depth = _depths(matrix, rows[used], by_detection=bool(transformed))
+    total, n_detected = _depths(matrix, rows[used])
+    depth = n_detected if transformed else total
     used, depth = used[depth > 0], depth[depth > 0]
     in_group = in_group[used]
     n_group, n_reference = int(in_group.sum()), int((~in_group).sum())
@@ -113,7 +114,8 @@ def differential(
         )
     exposure = np.ones(len(used)) if transformed else depth / depth.mean()
     negative = bool(transformed and "negative" in transformed)
-    comparison = Comparison(matrix, rows[used], in_group, depth, exposure, samples[used] if sample_key else None)
+    replicates, binary = samples[used] if sample_key else None, np.array_equal(total, n_detected)
+    comparison = Comparison(matrix, rows[used], in_group, depth, exposure, replicates, binary)
     adjusted_for = ["depth", *terms]
     if method == "score":
         embedding = stored_embeddings(data, modality, used) if check_noise and "identity" not in terms else None
@@ -131,12 +133,13 @@ def differential(
     return table
 
 
-def _depths(matrix: Any, rows: np.ndarray, *, by_detection: bool) -> np.ndarray:
-    """Give total counts or, for values that were transformed, the number of detected features."""
-    depths = np.zeros(len(rows))
+def _depths(matrix: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give each cell's total, and its number of detected features."""
+    totals, n_detected = np.zeros((2, len(rows)))
     for part, block in row_blocks(matrix, rows, "Summing"):
-        depths[part] = np.asarray((block != 0 if by_detection else block).sum(1)).ravel()
-    return depths
+        block.eliminate_zeros()
+        totals[part], n_detected[part] = np.asarray(block.sum(1)).ravel(), block.getnnz(1)
+    return totals, n_detected
 
 
 def _scanpy_test(comparison: Comparison, method: str, *, take_logs: bool) -> pd.DataFrame:

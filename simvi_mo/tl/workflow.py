@@ -38,6 +38,11 @@ LINK_COLUMNS = [
     "group", "peak", "peak_log2fc", "peak_qval", "motif", "motif_log2_enrichment", "motif_qval",
     "factor", "factor_mean", "factor_log2fc", "factor_qval", "target", "tss_distance", "target_log2fc", "target_qval",
 ]  # fmt: skip
+_TEST_COLUMNS = ["log2fc", "pval", "qval", "score", "mean_group", "mean_reference"]
+_MOTIF_COLUMNS = [
+    "name", "log2_enrichment", "pval", "qval", "score", "n_peaks", "share", "share_background", "family",
+    "leads_family", "short",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, repr=False)
@@ -168,9 +173,9 @@ def regulatory_workflow(
         logger.info(note)
     return Regulation(
         states=labels.cat.set_categories(sorted(labels.dropna().unique())),
-        peaks=_stack(peak_tables, "peak", ["log2fc", "pval", "qval"]),
-        motifs=_stack(motif_tables, "motif", ["name", "log2_enrichment", "pval", "qval", "family", "leads_family"]),
-        genes=_stack(gene_tables, "gene", ["log2fc", "pval", "qval"]),
+        peaks=_stack(peak_tables, "peak", _TEST_COLUMNS),
+        motifs=_stack(motif_tables, "motif", _MOTIF_COLUMNS),
+        genes=_stack(gene_tables, "gene", _TEST_COLUMNS),
         links=pd.concat([table for table in links if len(table)] or [pd.DataFrame()], ignore_index=True).reindex(
             columns=LINK_COLUMNS
         ),
