@@ -64,7 +64,7 @@ class Config:
     radius: float | None = None
     one_tissue: bool = False
     n_components: int = 64
-    group_resolution: float = 0.8
+    group_resolution: float = 1.5
     n_intrinsic: int = 20
     n_spatial: int = 20
     n_hidden: int = 128

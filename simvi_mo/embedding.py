@@ -75,12 +75,13 @@ def annotate(model: Model, data: Data, prepared: Prepared, embeddings: Embedding
         logger.warning("Set aside: %s.", "; ".join(f"{count:,} {reason}" for reason, count in set_aside.items()))
 
     if model.niche_space is None:
-        model.niche_space = NicheSpace.fit(*embeddings, group, layout.neighbours, model.seed)
-    niche = model.niche_space.embed(*embeddings, group, layout.neighbours)
+        model.niche_space = NicheSpace.fit(*embeddings, layout.neighbours, model.seed)
+    niche = model.niche_space.embed(*embeddings, layout.neighbours, layout.xy)
     settings = {"preset": model.preset, "seed": model.seed, "version": __version__}
     record = {
         "params": asdict(prepared.keys) | settings | replace(model.config, checkpoint=None).as_dict(),
         "modalities": descriptions,
+        "families": model.identity.families(),
         "n_trained": model.n_trained,
         "inflation": model.surroundings.inflation,
         "set_aside": set_aside,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,8 @@ def spatial_effects(
 def pose(data: access.Data, fitted: Annotation, chosen: Chosen, covariates: Sequence[str], seed: int) -> Problem:
     cells, (labels, numbers) = fitted.cells, read_covariates(data, covariates)
     group, label = cells["group"].to_numpy(), cells["label"].cat.codes.to_numpy()
-    strata = cross(cells["library"].cat.codes.to_numpy(), cells["batch"].cat.codes.to_numpy(), label, group, *labels)
+    known = cross(cells["library"].cat.codes.to_numpy(), cells["batch"].cat.codes.to_numpy(), label, *labels)
+    strata, family = cross(known, group), fitted.record["families"][group]
     depths = np.hstack([fitted.covariates(key) for key in fitted.record["modalities"]])
     technical = depths if chosen.covariates is None else chosen.covariates
     technical = np.where(chosen.outcome.measured[:, None], technical, np.nan)
@@ -108,7 +110,10 @@ def pose(data: access.Data, fitted: Annotation, chosen: Chosen, covariates: Sequ
         neighbour_intrinsic=fitted.neighbour_intrinsic,
     )
     placed, inflation = cells["has_neighbours"].to_numpy(), fitted.record["inflation"]
-    return Problem(data.obs_names.copy(), chosen.outcome, sample, placed, fitted.treatment, group, inflation)
+    problem = Problem(data.obs_names.copy(), chosen.outcome, sample, placed, fitted.treatment, group, inflation)
+    if (wider := cross(known, family)).max() < strata.max():
+        problem.coarser = replace(sample, strata=wider, classes=merge_into_classes(family, label, *labels))
+    return problem
 
 
 def read_covariates(data: access.Data, names: Sequence[str]) -> tuple[list[np.ndarray], list[np.ndarray]]:

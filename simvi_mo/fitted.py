@@ -17,7 +17,6 @@ from simvi_mo.data.layout import Keys
 from simvi_mo.diagnostics import Diagnostics
 from simvi_mo.encoding import reads_components
 from simvi_mo.errors import InputError
-from simvi_mo.linear.anchor import N_AXES
 from simvi_mo.linear.identity import Identity
 from simvi_mo.linear.niche import NicheSpace
 from simvi_mo.linear.profiles import Compression
@@ -75,7 +74,7 @@ class Model:
                 n_covariates=[len(compression.covariate_mean) for compression in self.compressions[: self.n_trained]],
                 n_batches=len(self.batches),
                 n_groups=len(self.identity.centroids),
-                n_anchor=min(N_AXES, self.identity.centroids.shape[1]),
+                n_anchor=min(config.n_intrinsic, self.identity.centroids.shape[1]),
                 n_labels=len(self.labels),
                 n_treatment=self.surroundings.weights.shape[2],
             ).eval()

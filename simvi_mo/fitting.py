@@ -142,7 +142,7 @@ def prepare_fit(
     cells = network_cells(model, layout, encoded, group)
     if config.anchor_weight:
         strong = cells.response[:, surroundings.strength > STRONG_RESPONSE]
-        cells.anchor = anchor_of(profiles, identity.centroids, group, strong, variance, seed)
+        cells.anchor = anchor_of(profiles, identity.centroids, group, strong, variance, config.n_intrinsic, seed)
     return model, Prepared(keys, layout, encoded, cells, {key: key for key in chosen}), sources[: len(trained)]
 
 

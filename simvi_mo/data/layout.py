@@ -32,6 +32,7 @@ class Layout:
     label: pd.Categorical
     neighbours: graph.Neighbours
     tile: np.ndarray
+    xy: np.ndarray | None
     #: Counts of cells that are treated specially, by reason.
     set_aside: dict[str, int]
 
@@ -73,4 +74,4 @@ class Layout:
         if not neighbours.graph.nnz:
             raise InputError("No cell has a neighbour. Check the coordinates, library_key, and any radius or graph.")
         set_aside["cells without neighbours"] = int((neighbours.nearest[:, 0] < 0).sum())
-        return cls(library, batch, label, neighbours, cut_tiles(xy, neighbours.graph, library.codes), set_aside)
+        return cls(library, batch, label, neighbours, cut_tiles(xy, neighbours.graph, library.codes), xy, set_aside)

@@ -17,7 +17,9 @@ def effect_sizes(problem: Problem, sample_of: np.ndarray) -> np.ndarray:
     """
     rows = problem.usable_rows(sample_of >= 0)
     cells, outcome = problem.sample[rows], problem.outcome.placed(rows)
-    regression = Regression(outcome, replace(cells, classes=sample_of[rows]), np.zeros((len(rows), 0), np.float32))
+    regression = Regression(
+        outcome, replace(cells, classes=sample_of[rows]), np.zeros((len(rows), 0), np.float32), problem.method
+    )
     sizes = np.full((sample_of.max() + 1, len(outcome.features)), np.nan)
     for panel in regression:
         design, scores = panel.design, panel.moments.by_class

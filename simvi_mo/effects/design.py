@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from simvi_mo.arrays import chunks, gram
-from simvi_mo.effects.nuisance import Nuisance, Strip, add_products, levels, take
+from simvi_mo.effects.nuisance import Fit, Nuisance, Strip, add_products, levels, take
 from simvi_mo.effects.sample import Sample
 
 
@@ -75,29 +75,43 @@ class Moments:
     on_neighbours: np.ndarray
 
 
+@dataclass(frozen=True)
+class Method:
+    """How nuisance is removed."""
+
+    adjust_intrinsic: bool
+    learner: Any = None
+
+
 class Design:
     """All that the features measured in the same cells share."""
 
     def __init__(
-        self, sample: Sample, n_classes: int, moderators: np.ndarray, archetype_weights: np.ndarray | None, learner: Any
+        self, sample: Sample, n_classes: int, moderators: np.ndarray, weights: np.ndarray | None, method: Method
     ) -> None:
-        """With `archetype_weights`, effects are estimated on those, as in the paper. Tests always use the treatment."""
-        self.nuisance, self.classes, self.blocks = Nuisance(sample), sample.classes, sample.blocks()
+        """With archetype `weights`, effects are estimated on those, as in the paper. Tests use the treatment."""
+        self.nuisance, learner = Nuisance(sample, method.adjust_intrinsic), method.learner
+        self.classes, self.blocks = sample.classes, sample.blocks()
         self.treatment = self.nuisance.residualise(sample.treatment, learner)
         self.neighbours = self.nuisance.residualise(sample.neighbour_intrinsic)
         #: Maps the residual treatment to orthonormal directions. A column is zero where nothing new is left.
         self.rotation = _orthonormaliser(gram(self.treatment, self.treatment), len(sample) * sample.treatment.var(0))
-        if archetype_weights is None:
+        if weights is None:
             self.basis = Basis(self.treatment, moderators, self.classes)
         else:
-            residual = self.nuisance.residualise(archetype_weights, learner)
+            residual = self.nuisance.residualise(weights, learner)
             self.basis = Basis(residual, moderators, np.zeros(len(sample), int))
         everyone, directions = np.arange(len(sample)), self.treatment @ self.rotation
         self.n_classes, self.class_sizes = n_classes, np.bincount(self.classes, minlength=n_classes)
-        self.basis_grams = self.basis.grams(n_classes if archetype_weights is None else 1, everyone)
+        self.basis_grams = self.basis.grams(n_classes if weights is None else 1, everyone)
         self.class_grams = Basis(directions, moderators[:, :0], self.classes).grams(n_classes, everyone)
         self.block_grams = Basis(directions, moderators[:, :0], self.blocks).grams(self.blocks.max() + 1, everyone)
         self.neighbour_gram = gram(self.neighbours, self.neighbours)
+        if not method.adjust_intrinsic:
+            intrinsic = self.nuisance.residualise(sample.intrinsic)
+            self._class_overlap = _products(directions, intrinsic, self.classes, n_classes)
+            self._block_overlap = _products(directions, intrinsic, self.blocks, len(self.block_grams))
+            self._neighbour_overlap = gram(self.neighbours, intrinsic)
 
     @property
     def values_per_feature(self) -> int:
@@ -127,10 +141,28 @@ class Design:
         sums = (by_class, by_block, squares[:, 0], squares[:, 1:], pooled[:n_rows], pooled[n_rows:])
         return Moments(*(each.numpy() for each in sums))
 
+    def beyond_intrinsic(self, moments: Moments, fit: Fit) -> Moments:
+        """Remove from `moments` what the intrinsic embedding predicts, where the nuisance model left it in."""
+        left = np.maximum(1 - fit.by_intrinsic / moments.squares.sum(0), 1e-3).astype(np.float32)
+        return replace(
+            moments,
+            by_class=moments.by_class - self._class_overlap @ fit.within_strata,
+            by_block=moments.by_block - self._block_overlap @ fit.within_strata,
+            squares=moments.squares * left,
+            weighted_squares=moments.weighted_squares * left,
+            on_neighbours=moments.on_neighbours - self._neighbour_overlap @ fit.within_strata,
+        )
+
     def noise(self, moments: Moments) -> np.ndarray:
         """Give classes × features of residual variances, drawn a little towards each feature's overall one."""
         overall = moments.squares.sum(0) / self.class_sizes.sum()
         return (moments.squares + 3 * overall) / (self.class_sizes[:, None] + 3).astype(np.float32) + 1e-30
+
+
+def _products(left: np.ndarray, right: np.ndarray, codes: np.ndarray, n_levels: int) -> np.ndarray:
+    totals = torch.zeros(n_levels, left.shape[1], right.shape[1])
+    add_products(totals, torch.from_numpy(left), torch.from_numpy(right), levels(codes))
+    return totals.numpy()
 
 
 def _orthonormaliser(products: np.ndarray, before: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Test that a feature's effect is zero in every cell.
 
-Each direction of the treatment gets a score, in all cells and in each class. A score's variance is the larger of a
-robust and a model-based estimate, since the first is noisy and the second ignores dependence and skew. The p-values
+Each direction of the treatment gets a score, in all cells and in each class. A score must be large against both
+a robust and a model-based variance, since the first is noisy and the second ignores dependence and skew. The p-values
 are joined by the Cauchy combination, which holds however they depend on each other.
 """
 
@@ -26,7 +26,7 @@ class Tests:
 
 
 def score_tests(design: Design, moments: Moments, inflation: np.ndarray, n_leading: int) -> Tests:
-    """`inflation`, directions × features, multiplies the variances. The first `n_leading` directions weigh most."""
+    """`inflation`, a column with a row per direction, multiplies the variances. The first `n_leading` directions weigh most."""
     live = design.rotation.any(0)
     leading = (np.arange(len(live)) < n_leading)[live]
     scores, inflation = moments.by_class.sum(0), inflation[live]
@@ -41,8 +41,9 @@ def score_tests(design: Design, moments: Moments, inflation: np.ndarray, n_leadi
     # A pooled figure, as one class has too few cells in a block for its own.
     dependence = np.maximum((degrees * robust / model).sum(0) / degrees.sum(), 1)
 
-    statistic = np.abs(scores[live]) / np.sqrt(np.maximum(robust, model) * inflation)
-    single = np.maximum(2 * special.stdtr(degrees, -statistic), 1e-300)
+    statistic = -np.abs(scores[live]) / np.sqrt(inflation)
+    by_robust = special.stdtr(degrees, statistic / np.sqrt(robust + 1e-6 * model))
+    single = np.maximum(2 * np.maximum(by_robust, special.ndtr(statistic / np.sqrt(model))), 1e-300)
     together = special.chdtrc(max(leading.sum(), 1), np.square(special.ndtri(single[leading] / 2)).sum(0))
     class_variance = np.maximum(class_variance, moments.weighted_squares[:, live]) * (inflation * dependence)
     by_class = 2 * special.ndtr(-np.abs(moments.by_class[:, live]) / np.sqrt(class_variance + 1e-300))

@@ -33,14 +33,16 @@ class Fit:
     by_intrinsic: np.ndarray
     #: Below this, a sum of squares is rounding error.
     floor: np.ndarray
-    #: Slopes on the intrinsic embedding alone, across strata.
-    on_intrinsic: np.ndarray
+    #: Slopes on the intrinsic embedding: beside the covariates, and alone.
+    within_strata: np.ndarray
+    across_strata: np.ndarray
 
 
 class Nuisance:
     """Least squares within strata. Its columns are made chunk by chunk, and never held for all cells."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, adjust_intrinsic: bool) -> None:
+        """Without `adjust_intrinsic`, slopes on the intrinsic embedding are reported but not removed."""
         self.sample, self.strata, self.fold = sample, cross(sample.strata), cross(sample.fold)
         self._n_classes, n_folds = int(sample.classes.max()) + 1, int(self.fold.max()) + 1
         self._members, self._sizes = indicator(self.strata), np.bincount(self.strata)[:, None]
@@ -60,9 +62,11 @@ class Nuisance:
                 by_stratum[fold] += self._members[rows[own]].T @ columns[own]
         self._by_stratum = torch.from_numpy(by_stratum).float().mT
         whole = by_fold.sum(0)
-        self._solvers = torch.from_numpy(np.stack([pseudo_inverse(whole - own, 1e-6) for own in by_fold])).float()
-        self._without_intrinsic = slice(0, self.width - len(self._centre))
-        self._inverses = [pseudo_inverse(whole[kept, kept], 1e-6) for kept in (slice(None), self._without_intrinsic)]
+        without = np.arange(self.width) < self.width - len(self._centre)
+        used = without | adjust_intrinsic
+        solvers = [pseudo_inverse((whole - own) * np.outer(used, used), 1e-6) for own in by_fold]
+        self._solvers = torch.from_numpy(np.stack(solvers)).float()
+        self._inverses = [pseudo_inverse(whole, 1e-6), pseudo_inverse(whole * np.outer(without, without), 1e-6)]
         self.degrees = len(sample) - len(self._sizes) - int(np.count_nonzero(whole.diagonal()[1:] > 1e-6))
 
     def columns(self, rows: np.ndarray) -> np.ndarray:
@@ -107,17 +111,15 @@ class Nuisance:
         across = products[:, tail].sum(0).numpy() + self._means[:, tail].T @ sums.numpy()
         products -= self._by_stratum @ means
         whole = products.sum(0)
-        full, partial = (
-            np.einsum("pg,pg->g", inverse @ whole.numpy()[: len(inverse)], whole.numpy()[: len(inverse)])
-            for inverse in self._inverses
-        )
+        full, partial = (inverse @ whole.numpy() for inverse in self._inverses)
         return Fit(
             means,
             self._solvers @ (whole - products),
             total=(squares[0] - sums.sum(0) ** 2 / len(self.sample)).numpy(),
-            by_intrinsic=np.maximum(full - partial, 0),
+            by_intrinsic=np.maximum(((full - partial) * whole.numpy()).sum(0), 0),
+            within_strata=full[tail].astype(np.float32),
             floor=1e-6 * squares[0].numpy(),
-            on_intrinsic=pseudo_inverse(self._intrinsic_gram, 1e-4) @ across,
+            across_strata=pseudo_inverse(self._intrinsic_gram, 1e-4) @ across,
         )
 
     def residuals(self, stream: Iterable[Chunk], fit: Fit) -> Iterator[Strip]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from simvi_mo.arrays import chunks
-from simvi_mo.effects.design import Design, Moments
+from simvi_mo.effects.design import Design, Method, Moments
 from simvi_mo.effects.nuisance import Fit
 from simvi_mo.effects.outcome import Chunk, Outcome
 from simvi_mo.effects.sample import Sample
@@ -39,8 +38,8 @@ class Regression:
     outcome: Outcome
     sample: Sample
     moderators: np.ndarray
+    method: Method
     archetype_weights: np.ndarray | None = None
-    learner: Any = None
 
     def __post_init__(self) -> None:
         self.notes = np.full(len(self.outcome.features), "", object)
@@ -59,7 +58,7 @@ class Regression:
 
     def __iter__(self) -> Iterator[Panel]:
         columns = np.arange(len(self.outcome.features))
-        if self.learner is None:
+        if self.method.learner is None:
             with_gaps = [columns[:0]]
             size = max(_MAX_TOTALS // self.design.values_per_feature, 64)
             for part in progress(list(chunks(len(columns), size)), "effects"):
@@ -93,10 +92,10 @@ class Regression:
     def _in_memory(self, design: Design, values: np.ndarray, columns: np.ndarray) -> Panel:
         nuisance, cells = design.nuisance, np.arange(len(values))
         fit = nuisance.fit([(cells, values)], len(columns))
-        if self.learner is None:
+        if self.method.learner is None:
             residuals = nuisance.residuals([(cells, values)], fit)
         else:
-            residuals = nuisance.strips([(cells, nuisance.residualise(values, self.learner))])
+            residuals = nuisance.strips([(cells, nuisance.residualise(values, self.method.learner))])
         return Panel(columns, design, fit, design.moments(residuals, len(columns)))
 
     def _usable(self, panel: Panel) -> Iterator[Panel]:
@@ -115,7 +114,7 @@ class Regression:
             return None
         weights = None if self.archetype_weights is None else self.archetype_weights[rows]
         n_classes = int(self.sample.classes.max()) + 1
-        design = Design(self.sample[rows], n_classes, self.moderators[rows], weights, self.learner)
+        design = Design(self.sample[rows], n_classes, self.moderators[rows], weights, self.method)
         return design if design.nuisance.degrees >= _MIN_DEGREES and design.rotation.any() else None
 
 

@@ -3,16 +3,13 @@
 A count likelihood alone spends the embedding on the noise of highly expressed features.
 """
 
-import warnings
-
 import numpy as np
-from scipy.cluster.vq import kmeans2
 
-from simvi_mo.arrays import chunks, demean, gram, regress, subsample, whitener
+from simvi_mo.arrays import chunks, demean, fix_signs, gram, regress, subsample, whitener
+from simvi_mo.linear.clustering import k_means
 from simvi_mo.linear.profiles import Profiles, signal_weights
 
-N_AXES = 18
-_FITTED_CELLS, _MAX_STATES, _CELLS_PER_STATE = 20_000, 60, 50
+_FITTED_CELLS, _MAX_STATES, _CELLS_PER_STATE = 10_000, 40, 50
 
 
 def anchor_of(
@@ -21,6 +18,7 @@ def anchor_of(
     group: np.ndarray,
     strong_response: np.ndarray,
     variance: np.ndarray,
+    n_axes: int,
     seed: int,
 ) -> np.ndarray:
     """Give cells × axes. `typical` is each group's profile, which stands in for a missing modality."""
@@ -31,11 +29,11 @@ def anchor_of(
     rows = subsample(np.flatnonzero(profiles.observed.any(1)), _FITTED_CELLS, seed)
     scores, response = completed(rows), strong_response[rows]
     # States must not form along what the surroundings plainly cause.
-    points = (scores - response @ regress(response, scores)) * signal_weights(variance)
+    unaffected, centred = scores - response @ regress(response, scores), scores - scores.mean(0)
     n_states = int(np.clip(len(rows) // _CELLS_PER_STATE, 2, _MAX_STATES))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty cluster does no harm
-        state = kmeans2(points, n_states, 25, minit="points", seed=seed)[1]
-    within, centred = demean(scores, state), scores - scores.mean(0)
-    white = whitener(gram(within, within) / len(rows) + 0.05 * np.eye(scores.shape[1]))
-    axes = white @ np.linalg.eigh(white.T @ gram(centred, centred) @ white)[1][:, ::-1][:, :N_AXES]
+    axes = np.diag(signal_weights(variance))
+    for _ in range(2):
+        within = demean(scores, k_means(unaffected @ axes, n_states, seed)[1])
+        white = whitener(gram(within, within) / len(rows) + 0.05 * np.eye(scores.shape[1]))
+        axes = fix_signs(white @ np.linalg.eigh(white.T @ gram(centred, centred) @ white)[1][:, ::-1][:, :n_axes])
     return np.vstack([completed(part) @ axes.astype(np.float32) for part in chunks(len(group))])

@@ -1,9 +1,11 @@
-"""Leiden clusters of a few thousand cells."""
+"""Clusters of a few thousand cells."""
 
 import random
+import warnings
 
 import numpy as np
 import torch
+from scipy.cluster.vq import kmeans2
 from scipy.spatial import KDTree
 
 from simvi_mo.arrays import by_size, chunks, subsample
@@ -19,6 +21,12 @@ def nearest_neighbours(points: np.ndarray, k: int) -> np.ndarray:
         distance.diagonal(rows.start).fill_(torch.inf)
         found.append(distance.topk(min(k, len(points) - 1), largest=False).indices)
     return torch.cat(found).numpy()
+
+
+def k_means(points: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give centres and labels from one quick run, which is enough to cut a cloud of points into small pieces."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty cluster does no harm
+        return kmeans2(points.astype(np.float32), count, 15, minit="points", seed=seed)
 
 
 def leiden(points: np.ndarray, resolution: float, seed: int) -> np.ndarray:

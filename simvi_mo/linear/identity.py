@@ -9,14 +9,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import pdist, squareform
 
-from simvi_mo.arrays import chunks, cross, demean, gram, indicator, level_means, regress, subsample
+from simvi_mo.arrays import chunks, cross, demean, gram, indicator, level_means, regress, subsample, whitener
 from simvi_mo.linear.clustering import leiden
 from simvi_mo.linear.profiles import Profiles, signal_weights
 
 _CLUSTERED_CELLS = 8000
 _FITTED_CELLS = 100_000
 _MIN_GROUP = 10
+#: In standard deviations. The halves of a normal cloud lie 2.7 apart, and those of a uniform one 3.5.
+_MIN_SEPARATION = 3.5
 #: A batch's offset is shrunk as if it had this many more cells without one.
 _PRIOR_CELLS = 5
 
@@ -74,6 +78,11 @@ class Identity:
         residuals = (scores - offsets[batch] - centroids[group]) * mask / np.sqrt(np.maximum(mask.sum(0), 1))
         covariance = gram(residuals, residuals) + np.diag(np.where(mask.any(0), 0.05, 1e6))
         return cls(centroids, covariance, np.log(np.bincount(group) / len(group)), offsets, slopes)
+
+    def families(self) -> np.ndarray:
+        """Number the sets of groups that overlap as much as slices of one continuum do."""
+        distances = squareform(pdist(self.centroids @ whitener(self.covariance, 0)))
+        return connected_components(distances < _MIN_SEPARATION, directed=False)[1]
 
     def merged(self, parent: np.ndarray) -> Identity:
         """Join the groups that have the same number in `parent`."""

@@ -57,7 +57,7 @@ class Network(nn.Module):
         self.decoder_batch = nn.Parameter(torch.zeros(n_batches + 1, config.n_decoder_hidden))
         self.group_mean = nn.Parameter(torch.zeros(n_groups, n_z))
         self.label_mean = nn.Parameter(torch.zeros(n_labels + 1, n_z))
-        self.anchor = nn.Linear(n_z + n_s, n_anchor)
+        self.anchor = nn.Linear(n_s, n_anchor)
         self.classifier = nn.Linear(n_z, n_labels) if n_labels else None
 
     def encode(self, batch: Batch, permutation_rate: float = 0.0) -> tuple[Posterior, Posterior, Tensor]:
