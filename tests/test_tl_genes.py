@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import anndata as ad
 import numpy as np
@@ -23,8 +24,11 @@ def with_peaks(*names):
     return ad.AnnData(var=pd.DataFrame(index=list(names)))
 
 
-def test_nearest_start_and_overlap_respect_strands(tmp_path):
-    (tmp_path / "genes.gtf.gz").write_bytes(gzip.compress(GTF.encode()))
+@pytest.mark.parametrize(
+    "text", [GTF, re.sub(r"gene_id.*", lambda field: '"' + field[0].replace('"', '""') + '"', GTF)]
+)
+def test_nearest_start_and_overlap_respect_strands(tmp_path, text):
+    (tmp_path / "genes.gtf.gz").write_bytes(gzip.compress(text.encode()))
     names = ["chr1:500-1000", "chr1:900-1100", "chr1:3000-3200", "chr1:8600-8700", "chr1:9100-9200", "chrY:1-9"]
     table = smo.tl.peak_genes(with_peaks(*names), tmp_path / "genes.gtf.gz")
     assert table.index.tolist() == names
@@ -59,7 +63,10 @@ def test_pathways_match_fishers_test_within_the_background(tmp_path):
     pd.testing.assert_frame_equal(table, smo.tl.pathway_enrichment(GENES[:10], sets, background=GENES))
 
 
-def test_pathways_with_other_names_are_refused():
+def test_pathways_with_other_names_or_none_are_refused(tmp_path):
+    (tmp_path / "empty.gmt").touch()
+    with pytest.raises(InputError, match="holds no gene set"):
+        smo.tl.pathway_enrichment(GENES[:5], tmp_path / "empty.gmt", background=GENES)
     with pytest.raises(InputError, match="same kind of names"):
         smo.tl.pathway_enrichment(GENES[:5], {"ids": list("123456")}, background=GENES)
     with pytest.raises(InputError, match="not in the background"):

@@ -11,7 +11,8 @@ from simvi_mo.regulatory.files import read_lines
 from simvi_mo.regulatory.peaks import no_common_contig, rows_by_contig
 from simvi_mo.storage import PathLike
 
-_GENE_ID, _GENE_NAME = (re.compile(rf'(?:^|;)\s*{key}\s+"?([^";\n]+)') for key in ("gene_id", "gene_name"))
+# Spreadsheets and pandas quote the whole field, and double the quotes in it.
+_GENE_ID, _GENE_NAME = (re.compile(rf'(?:^"?|;)\s*{key}\s+"{{0,2}}(?!")([^";\n]+)') for key in ("gene_id", "gene_name"))
 
 
 def read_genes(gtf: PathLike) -> pd.DataFrame:

@@ -24,6 +24,8 @@ def read_gene_sets(gmt: PathLike) -> dict[str, list[str]]:
         if name in gene_sets:
             raise InputError(f"{gmt} lists the gene set {name!r} twice. Remove or rename one.")
         gene_sets[name] = [field.partition(",")[0] for field in fields[1:] if field]  # Enrichr writes GENE,weight
+    if not any(gene_sets.values()):
+        raise InputError(f"{gmt} holds no gene set. A GMT line is a name, a description and genes, separated by tabs.")
     return gene_sets
 
 

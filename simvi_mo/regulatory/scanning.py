@@ -81,7 +81,8 @@ def _word_losses(losses: np.ndarray) -> np.ndarray:
 
 
 def _build_index(scores: Sequence[np.ndarray], thresholds: Sequence[int]) -> _Index:
-    words, candidates, patterns = [], [], []
+    words, candidates = [], []
+    patterns: list[tuple[int, int, int, int]] = []
     shifts: list[int] = []
     tables: list[np.ndarray] = []
     for forward, threshold in zip(scores, thresholds, strict=True):

@@ -123,6 +123,8 @@ def _read_pairs(pairs: pd.DataFrame | PathLike) -> pd.DataFrame:
     if not isinstance(pairs, pd.DataFrame):
         pairs = read_table(pairs)
     columns = [find_column(pairs.columns, *(role + suffix for suffix in _SUFFIXES)) for role in _ROLES]
-    if None in columns or (table := pairs[columns].dropna().set_axis(_ROLES, axis=1)).empty:
-        raise InputError(f"The pairs need rows under the columns 'ligand' and 'receptor', but have {list(pairs)}.")
+    if None in columns:
+        raise InputError(f"The pairs need the columns 'ligand' and 'receptor', but have {list(pairs)}. Rename them.")
+    if (table := pairs[columns].dropna().set_axis(_ROLES, axis=1)).empty:
+        raise InputError("No row of the pairs has both a ligand and a receptor. Fill in both columns.")
     return table.apply(lambda names: names.astype(str).str.strip()).drop_duplicates().reset_index(drop=True)
