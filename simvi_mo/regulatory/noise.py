@@ -15,7 +15,7 @@ from simvi_mo.regulatory.contrast import orthonormal, row_blocks
 from simvi_mo.stats import adjust_pvalues
 
 #: Groups lie along an embedding if it explains this share of their variance, beyond chance.
-MIN_SHARE = 0.1
+MIN_SHARE = 0.05
 #: Two halves agree if they correlate this many times as much as overlap by chance allows. Noise reaches 1.2.
 MIN_AGREEMENT = 1.5
 _BULK = 0.7  # the quantile of the squared scores that measures their width
