@@ -38,6 +38,13 @@ class Annotation:
         """The mean intrinsic embedding of the cells that each one touches."""
         return self._columns("neighbour_intrinsic:")
 
+    @property
+    def held_out_treatment(self) -> np.ndarray:
+        """The treatment as it would be had each cell been left out when its directions were learned."""
+        treatment, overfit = self.treatment.copy(), self._columns("overfit:")
+        treatment[:, : overfit.shape[1]] -= overfit
+        return treatment
+
     def observed(self, modality: str) -> np.ndarray:
         return self.cells[f"observed:{modality}"].to_numpy(bool)
 

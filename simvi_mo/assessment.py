@@ -86,7 +86,7 @@ def _modality_shares(model: Model, prepared: Prepared, rows: np.ndarray, device:
             without = model.network.encode(
                 replace(cells, observed=observed, treatment=treatment).assemble(rows, device)
             )
-            changes[index] = [(a.mean - b.mean).square().mean().item() for a, b in zip(whole, without, strict=False)]
+            changes[index] = [(a.mean - b.mean).square().mean().item() for a, b in zip(whole, without[:2], strict=True)]
     shares = changes / np.maximum(changes.sum(0), 1e-12)
     return {
         slot: dict(zip(names, shares[:, at].tolist(), strict=True))

@@ -62,6 +62,8 @@ def annotate(model: Model, data: Data, prepared: Prepared, embeddings: Embedding
     # Nested means, so that the nearest cells, which spill over most, weigh most.
     touching = sum(layout.neighbours.mean_operator(slice(None), 0, size) for size in (2, 4, SHELLS[0])) / 3
     columns |= {f"neighbour_intrinsic:{at}": values for at, values in enumerate((touching @ embeddings[0]).T)}
+    overfit = model.surroundings.overfit(encoded.of_first(model.n_trained), group)
+    columns |= {f"overfit:{at}": values for at, values in enumerate(overfit.T)}
     descriptions, representations = {}, {}
     for index, (key, modality) in enumerate(model.modalities.items()):
         if key in prepared.data_keys:

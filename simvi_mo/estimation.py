@@ -111,8 +111,9 @@ def pose(data: access.Data, fitted: Annotation, chosen: Chosen, covariates: Sequ
     )
     placed, inflation = cells["has_neighbours"].to_numpy(), fitted.record["inflation"]
     problem = Problem(data.obs_names.copy(), chosen.outcome, sample, placed, fitted.treatment, group, inflation)
-    if (wider := cross(known, family)).max() < strata.max():
-        problem.coarser = replace(sample, strata=wider, classes=merge_into_classes(family, label, *labels))
+    if (wider := cross(known, family)).max() < strata.max() or len(inflation):
+        classes = merge_into_classes(family, label, *labels)
+        problem.stricter = replace(sample, strata=wider, classes=classes, treatment=fitted.held_out_treatment)
     return problem
 
 

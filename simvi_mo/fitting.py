@@ -152,7 +152,7 @@ def make_trainer(model: Model, prepared: Prepared, sources: list[Source], device
     for source, seen in zip(sources, cells.observed.T, strict=True):
         probe = load_targets(source, np.flatnonzero(seen)[:200])
         values_per_cell += sum(matrix.size / matrix.shape[0] for matrix in probe.matrices.values())
-    plan = Plan.make(prepared.layout.tile, cells.observed.any(1), values_per_cell, model.config, model.seed)
+    plan = Plan.make(prepared.layout.tile, cells.observed.sum(1) > 0, values_per_cell, model.config, model.seed)
     for source, seen in zip(sources, cells.observed.T, strict=True):
         cells.targets.append(load_targets(source, plan.loaded_cells[seen[plan.loaded_cells]]))
     weights = {source.measurements.key or "X": source.measurements.modality.loss_weight for source in sources}

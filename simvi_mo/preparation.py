@@ -35,6 +35,9 @@ def network_cells(model: Model, layout: Layout, encoded: Encoded, group: np.ndar
     """Gather what the network reads. `encoded` must already be corrected for batch."""
     profiles = encoded.of_first(model.n_trained)
     treatment = model.surroundings.treatment(profiles, group, layout.neighbours)
+    strength = model.surroundings.strength
+    # A faint direction can leak little, and is as likely to be a subtype, which the intrinsic embedding should keep.
+    emphasis = np.sqrt(np.interp(strength, [0.08, 0.2], [0.01, 1])).astype(np.float32)
     return Cells(
         inputs=encoded.inputs()[: model.n_trained],
         observed=profiles.observed,
@@ -43,7 +46,7 @@ def network_cells(model: Model, layout: Layout, encoded: Encoded, group: np.ndar
         group=group,
         label=layout.label.set_categories(model.labels).codes,
         treatment=treatment,
-        response=demean(treatment[:, : len(model.surroundings.strength)], strata_of(layout, group)),
+        response=demean(treatment[:, : len(strength)], strata_of(layout, group)) * emphasis,
         anchor=np.zeros((len(group), 0), np.float32),
         graph=layout.neighbours.graph,
     )

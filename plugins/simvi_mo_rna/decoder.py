@@ -46,5 +46,6 @@ class CountDecoder(nn.Module):
             return log_totals, 0.0
         shift, log_scale = self.library_posterior(hidden).clamp(-3, 3).unbind(1)
         posterior = Normal(log_totals + 0.1 * shift, (log_scale - 0.5 * log_totals.clamp_min(0)).exp(), False)
-        prior = Normal(*hidden.new_tensor(self.library_prior).unbind(), validate_args=False)
+        mean, spread = hidden.new_tensor(self.library_prior).unbind()
+        prior = Normal(mean, spread, validate_args=False)
         return posterior.rsample() if self.training else posterior.loc, kl_divergence(posterior, prior)

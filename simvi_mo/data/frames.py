@@ -2,7 +2,8 @@
 
 A label that marks slides overlaps itself in space, as cell types do. Any of three things sets it apart: its name;
 that only cells with different values come closer than two cells of one tissue can; or that the file lists its cells
-in one run per value although the values hardly differ in what was measured.
+in one run per value although the values hardly differ in what was measured. Its name counts for nothing where the
+spacing of cells shows one tissue, as with pooled donors.
 """
 
 from __future__ import annotations
@@ -53,6 +54,8 @@ def require_one_frame(data: Data, xy: np.ndarray, library: np.ndarray, own_graph
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key or "").lower()
         like_slides, like_identity = bool(_SLIDE_WORDS.search(name)), bool(_IDENTITY_WORDS.search(name))
         named = like_slides and not like_identity
+        if named and stack.keeps_its_distance(codes[located]):
+            continue
         if named or ((like_slides or not like_identity) and stack.behaves_like_slides(codes)):
             suspects.append(((named, key is not None, len(sizes)), key))
     if suspects:
@@ -88,6 +91,14 @@ class _Stack:
         # Types of unequal size can also give a mild shortfall, and files are also sorted by type.
         doubtful = shortfall > 0.2 or (in_runs and self._share_ground(codes))
         return shortfall > 0.65 or (doubtful and self._explained_share(all_codes) < _IDENTITY_SHARE)
+
+    def keeps_its_distance(self, codes: np.ndarray) -> bool:
+        """Tell whether cells with different values avoid each other as those with one value do, as only one tissue's can."""
+        foreign, reach = self._foreign(codes), np.median(self.distances[:, -1])
+        by_chance = (foreign & (self.distances <= reach)).sum() / 16
+        colliding = (foreign & (self.distances <= reach / 4)).sum()
+        # Shifted grids of spots never collide either, but there the nearest spot is always foreign.
+        return bool(by_chance > 100 and colliding < by_chance / 4 and abs(foreign[:, 0].mean() - foreign.mean()) < 0.05)
 
     def _foreign(self, codes: np.ndarray) -> np.ndarray:
         own, others = codes[self.probes, None], codes[self.neighbours]

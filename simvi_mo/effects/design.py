@@ -55,7 +55,7 @@ class Basis:
         """Sum each feature's squared effects over the cells of `grams`."""
         total = np.zeros(coefficients.shape[2])
         for code in np.flatnonzero(grams.any((1, 2))):
-            slopes = self.stacked(coefficients, code)
+            slopes = self.stacked(coefficients, int(code))
             total += np.einsum("rg,rg->g", grams[code].astype(np.float32) @ slopes, slopes)
         return total
 
@@ -112,6 +112,11 @@ class Design:
             self._class_overlap = _products(directions, intrinsic, self.classes, n_classes)
             self._block_overlap = _products(directions, intrinsic, self.blocks, len(self.block_grams))
             self._neighbour_overlap = gram(self.neighbours, intrinsic)
+
+    @property
+    def live(self) -> np.ndarray:
+        """Marks the directions that are left."""
+        return self.rotation.diagonal() > 0
 
     @property
     def values_per_feature(self) -> int:

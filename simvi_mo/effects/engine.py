@@ -44,8 +44,8 @@ class Problem:
     cluster: np.ndarray
     #: For a treatment learned from these cells, the variance inflation of each learned direction; they come first.
     inflation: np.ndarray | None
-    #: The same cells in wider strata and classes, within which an effect must show as well.
-    coarser: Sample | None = None
+    #: The same cells with wider strata and a held-out treatment, where an effect must show as well.
+    stricter: Sample | None = None
 
     @property
     def n_leading(self) -> int:
@@ -58,7 +58,7 @@ class Problem:
 
     @property
     def method(self) -> Method:
-        """A learned intrinsic embedding is computed from the outcomes, so adjusting for it alone would invent effects."""
+        """A learned intrinsic embedding comes from the outcomes, so adjusting for it can invent effects."""
         return Method(adjust_intrinsic=self.inflation is None)
 
     def usable_rows(self, allowed: np.ndarray | bool = True) -> np.ndarray:
@@ -114,9 +114,9 @@ def solve(
             for name, values in found.items():
                 results[name][..., panel.columns] = values
 
-    if problem.coarser is not None:
+    if problem.stricter is not None:
         _confirm(
-            results["pval"], Regression(outcome, problem.coarser[rows], moderators[:, :0], problem.method), problem
+            results["pval"], Regression(outcome, problem.stricter[rows], moderators[:, :0], problem.method), problem
         )
 
     coefficients = results.pop("coefficients")
@@ -162,7 +162,7 @@ def _test(panel: Panel, problem: Problem, all_class_sizes: np.ndarray) -> dict[s
         pvalues = np.maximum(pvalues, score_tests(design, adjusted, inflation, problem.n_leading).pvalues)
 
     solved = np.stack([pseudo_inverse(products, 1e-5) for products in design.class_grams]) @ moments.by_class
-    degrees = (design.class_sizes - design.rotation.any(0).sum() - 1.0)[:, None]
+    degrees = (design.class_sizes - design.live.sum() - 1.0)[:, None]
     noise = np.maximum(moments.squares - (solved * moments.by_class).sum(1), 0) / np.where(degrees > 0, degrees, np.nan)
     thinning = (all_class_sizes / np.maximum(design.class_sizes, 1))[:, None]
     return {
@@ -177,7 +177,8 @@ def _confirm(pvalues: np.ndarray, regression: Regression, problem: Problem) -> N
     """Raise small p-values to those of another regression.
 
     Groups are found from the outcomes. Where they slice a continuum, a response shifts cells across the cut, and
-    other features then seem to respond within each slice. They do not in the whole.
+    other features then seem to respond within each slice. They do not in the whole. And a learned direction leans on
+    each cell's own noise, which is all that is left of it once a covariate explains its signal.
     """
     small = np.flatnonzero(pvalues < _CONFIRMED_BELOW)
     for panel in replace(regression, outcome=regression.outcome.narrowed(small)):

@@ -26,8 +26,8 @@ class Tests:
 
 
 def score_tests(design: Design, moments: Moments, inflation: np.ndarray, n_leading: int) -> Tests:
-    """`inflation`, a column with a row per direction, multiplies the variances. The first `n_leading` directions weigh most."""
-    live = design.rotation.any(0)
+    """`inflation`, directions × 1, multiplies the variances. The first `n_leading` directions weigh most."""
+    live = design.live
     leading = (np.arange(len(live)) < n_leading)[live]
     scores, inflation = moments.by_class.sum(0), inflation[live]
     class_variance = np.einsum("cjj->cj", design.class_grams)[:, live, None] * design.noise(moments)[:, None]

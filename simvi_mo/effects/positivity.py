@@ -29,7 +29,7 @@ class Positivity:
         telling = totals >= np.maximum(_MIN_PURE_CELLS, _MIN_PURE_SHARE * np.bincount(cluster))
         index = (counts[telling] / totals[telling, None]).max(0, initial=0)
         violating = index >= VIOLATING_INDEX
-        return cls(index, weights[:, violating].sum(1).clip(0, 1), pure[:, violating].any(1))
+        return cls(index, weights[:, violating].sum(1).clip(0, 1), pure[:, violating].sum(1) > 0)
 
     @property
     def violating(self) -> np.ndarray:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from simvi_mo.effects.sample import Sample
 from simvi_mo.errors import InputError
 from simvi_mo.progress import progress
 
+Sums = TypeVar("Sums", Fit, Moments)
 MIN_CELLS, _MIN_DEGREES = 20, 5
 #: Values held at once: of running totals, of chunks kept for the second pass, and of dense outcomes.
 _MAX_TOTALS, _MAX_KEPT, _MAX_DENSE = 60_000_000, 40_000_000, 20_000_000
@@ -106,8 +108,7 @@ class Regression:
         if keep.all():
             yield panel
         elif keep.any():
-            fit, moments = (type(each)(*(x[..., keep] for x in vars(each).values())) for each in (fit, panel.moments))
-            yield Panel(panel.columns[keep], panel.design, fit, moments)  # type: ignore[arg-type]
+            yield Panel(panel.columns[keep], panel.design, _only(fit, keep), _only(panel.moments, keep))
 
     def _design_for(self, rows: np.ndarray) -> Design | None:
         if len(rows) < MIN_CELLS:
@@ -116,6 +117,10 @@ class Regression:
         n_classes = int(self.sample.classes.max()) + 1
         design = Design(self.sample[rows], n_classes, self.moderators[rows], weights, self.method)
         return design if design.nuisance.degrees >= _MIN_DEGREES and design.rotation.any() else None
+
+
+def _only(sums: Sums, features: np.ndarray) -> Sums:
+    return replace(sums, **{name: values[..., features] for name, values in vars(sums).items()})
 
 
 def _replayable(read: Callable[[], Iterator[Chunk]]) -> Callable[[], Iterator[Chunk]]:

@@ -204,9 +204,10 @@ def load_effects(path: PathLike) -> Effects:
     """Read what `Effects.save` wrote."""
     stored = read_archive(path, "effects")
     saved = {name: stored[name.lstrip("_")] for name in Effects.__dataclass_fields__}
-    parts = {name: kind(**saved[name]) for name, kind in _PARTS.items()}
+    parts: dict[str, Any] = {name: kind(**saved[name]) for name, kind in _PARTS.items()}
     parts |= {"table": pd.DataFrame(**saved["table"]), "cells": pd.Index(saved["cells"]), "_gaps": dict(saved["_gaps"])}
-    effects = Effects(**saved | parts | {"huber": tuple(saved["huber"])})
+    parts["huber"] = tuple(saved["huber"])
+    effects = Effects(**saved | parts)
     effects.features = pd.Index(stored["features"])
     return effects
 

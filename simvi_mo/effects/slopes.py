@@ -50,7 +50,7 @@ def _kept(chi_square: np.ndarray, degrees: float | np.ndarray) -> np.ndarray:
 
 def _one_direction(scores: np.ndarray, grams: np.ndarray, n_leading: int) -> tuple[np.ndarray, np.ndarray]:
     share = np.einsum("cjj->c", grams)[:, None] / np.einsum("cjj->", grams)
-    live = grams.any((0, 1))
+    live = np.einsum("cjj->j", grams) > 0
     leading = np.arange(len(live)) < n_leading
     sizes = np.ones_like(scores[:, 0])
     for _ in range(3):
@@ -84,7 +84,9 @@ def _remainder(scores: np.ndarray, grams: np.ndarray) -> np.ndarray:
 def _along_moderators(design: Design, moments: Moments, slopes: np.ndarray, direction: np.ndarray) -> np.ndarray:
     n_directions, n_features = direction.shape
     grams = design.basis_grams.astype(np.float32)
-    left = moments.on_basis[n_directions:] - np.hstack(grams[:, n_directions:, :n_directions]) @ np.vstack(slopes)
+    left = moments.on_basis[n_directions:] - np.tensordot(
+        grams[:, n_directions:, :n_directions], slopes, ([0, 2], [0, 1])
+    )
     along = (left.reshape(-1, n_directions, n_features) * direction).sum(1)
     n_moderators = len(along)
     products = grams.sum(0)[n_directions:, n_directions:].reshape((n_moderators, n_directions) * 2)

@@ -19,5 +19,5 @@ def looks_like_spill_over(design: Design, moments: Moments, on_intrinsic: np.nda
     noise = moments.squares.sum(0) / design.class_sizes.sum() + 1e-30
     length = np.sqrt(np.einsum("dg,dg->g", design.neighbour_gram @ on_intrinsic, on_intrinsic).clip(0) * noise)
     z = (on_intrinsic * moments.on_neighbours).sum(0) / (length + 1e-30)
-    by_treatment = np.square(moments.by_class.sum(0)).sum(0) / noise - design.rotation.any(0).sum()
+    by_treatment = np.square(moments.by_class.sum(0)).sum(0) / noise - design.live.sum()
     return (z > _MIN_Z) & (z**2 > _MIN_SHARE * by_treatment)

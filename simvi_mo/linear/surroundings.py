@@ -4,8 +4,8 @@ Two kinds, neither of which reads the cell's own measurements:
 
 - Response directions are the combinations of its neighbours' profiles that best predict how it differs from its
   group (canonical correlation). They are learned from the very cells that are later tested, so one is kept only if
-  it stands well clear of the strongest that noise could produce. What overfitting remains has a known size, by
-  which tests inflate their variance.
+  it stands well clear of the strongest that noise could produce. What overfitting remains has a known size:
+  tests inflate their variance by it, and take each cell's own pull out of its treatment.
 - Composition directions are the main axes of the neighbours' mix of groups. They involve no outcome at all.
 """
 
@@ -47,6 +47,8 @@ class Surroundings:
     strength: np.ndarray
     #: By how much learning each response direction can inflate a null test statistic's variance.
     inflation: np.ndarray
+    #: Components × response directions: how a fitted cell's own profile pulled its treatment towards itself.
+    pull: np.ndarray
 
     @classmethod
     def fit(
@@ -68,19 +70,21 @@ class Surroundings:
         deviations = ((sample.scores - centroids[group[rows]]) * sample.mask)[:, components]
         limit = 4 * np.sqrt(np.square(deviations).sum(0) / np.maximum(sample.mask[:, components].sum(0), 1))
         n_groups, nothing = len(centroids), np.zeros(0)
-        head = cls(components, centroids, limit.astype(np.float32), np.zeros(1, np.float32), nothing, nothing, nothing)
+        head = cls(components, centroids, limit.astype(np.float32), np.zeros(1, np.float32), *[nothing] * 4)
         head.message_mean = head._messages(sample, group[rows]).mean(0)
 
         rings = np.hstack([head._ring_means(profiles, group, neighbours.mean_operator(rows, *ring)) for ring in RINGS])
         own = head._messages(sample, group[rows])[:, n_groups:]
         covariates = np.hstack(sample.covariates)
-        nuisance = demean(np.hstack([covariates, covariates**2, covariates**3, sample.observed], dtype="f"), strata)
+        curves = indicator(group[rows]).toarray()[:, :, None] * np.hstack([covariates, covariates**2])[:, None]
+        nuisance = np.hstack([curves.reshape(len(rows), -1), covariates**3, sample.observed], dtype=np.float32)
+        nuisance = demean(nuisance, strata)
         own = demean(own, strata) * sample.mask[:, components]
         own, rings = (x - nuisance @ regress(nuisance, x) for x in (own, demean(rings, strata)))
 
         degrees = max(len(rows) - strata.max() - nuisance.shape[1], 1)
         ring_covariance = gram(rings, rings) / degrees
-        response, head.strength, head.inflation = _response_directions(rings, own, ring_covariance, degrees)
+        response, head.strength, head.inflation, head.pull = _response_directions(rings, own, ring_covariance, degrees)
         composition = _composition_directions(ring_covariance, n_groups, response)
         head.weights = np.hstack([response, composition]).reshape(len(RINGS), len(head.message_mean), -1).astype("f")
         return head
@@ -93,6 +97,12 @@ class Surroundings:
             for rows in chunks(len(group)):
                 total[rows] += neighbours.mean_operator(rows, *ring) @ sent
         return total
+
+    def overfit(self, profiles: Profiles, group: np.ndarray) -> np.ndarray:
+        """Give the part of each cell's response directions that leaving it out of `fit` would have removed."""
+        pull = self.pull.astype(np.float32) * min(_FITTED_CELLS / len(group), 1)
+        parts = (self._messages(profiles[rows], group[rows]) for rows in chunks(len(group)))
+        return np.vstack([part[:, len(self.centroids) :] @ pull for part in parts])
 
     def _messages(self, profiles: Profiles, group: np.ndarray) -> np.ndarray:
         deviations = ((profiles.scores - self.centroids[group]) * profiles.mask)[:, self.components]
@@ -111,15 +121,22 @@ class Surroundings:
 
 def _response_directions(
     rings: np.ndarray, own: np.ndarray, ring_covariance: np.ndarray, degrees: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    ring_axes, own_axes = whitener(ring_covariance), whitener(gram(own, own) / degrees, 1e-4)
-    left, correlation, _ = np.linalg.svd(ring_axes.T @ gram(rings, own) @ own_axes / degrees, full_matrices=False)
-    p, q = ring_axes.shape[1], own_axes.shape[1]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    # Where neighbours are noisy, as at low depth, the cell is too. Unweighted, such places would pass for signal.
+    leverage = np.square(rings @ whitener(ring_covariance).astype(np.float32)).sum(1)
+    weight = np.sqrt(np.minimum(np.median(leverage) / (leverage + 1e-12), 1))[:, None]
+    rings, own = rings * weight, own * weight
+    ring_axes, own_axes = whitener(gram(rings, rings) / degrees), whitener(gram(own, own) / degrees, 1e-4)
+    products = own_axes.T @ gram(own, rings) @ ring_axes / degrees
+    _, correlation, right = np.linalg.svd(products, full_matrices=False)
+    q, p = products.shape
     # The added terms cover the edge's own fluctuation when there are few dimensions.
     edge = (np.sqrt(p) + np.sqrt(q) + 1) ** 2
     n_real = min(int((degrees * correlation**2 > NOISE_MARGIN * edge).sum()), MAX_RESPONSE)
-    strength = correlation[:n_real] ** 2
-    return fix_signs(ring_axes @ left[:, :n_real]), strength, 1 + p / (degrees * strength - p - q)
+    strength, directions = correlation[:n_real] ** 2, ring_axes @ right[:n_real].T
+    directions = fix_signs(directions / np.sqrt((ring_covariance @ directions * directions).sum(0)))
+    own_side = own_axes @ own_axes.T @ gram(own, rings @ directions) / (degrees * strength)
+    return directions, strength, 1 + p / (degrees * strength - p - q), own_side * p / degrees
 
 
 def _composition_directions(ring_covariance: np.ndarray, n_groups: int, response: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ class Batch:
     #: From here on, for the tiles' cells only. Their neighbours as rows of this batch, padded with -1.
     neighbours: Tensor
     treatment: Tensor
-    #: The response directions with each stratum's mean removed, at unit variance.
+    #: The response directions with each stratum's mean removed, at unit variance unless they are faint.
     response: Tensor
     #: What a linear map of both embeddings must restore; no columns outside training.
     anchor: Tensor
