@@ -48,7 +48,7 @@ class Config:
     pretrain_share, permutation_rate
         For this share of training, this share of inputs is permuted across cells.
     epochs
-        Passes over the cells. By default, enough for 400 to 1,200 steps.
+        Passes over the cells. By default, enough for 200 to 800 steps.
     batch_size, learning_rate, schedule, weight_decay
         Of Adam. The batch size is per process.
     validation_share
@@ -86,7 +86,7 @@ class Config:
     permutation_rate: float = 0.25
     epochs: int | None = None
     batch_size: int = 256
-    learning_rate: float = 8e-3
+    learning_rate: float = 1e-2
     schedule: Literal["one_cycle", "constant"] = "one_cycle"
     weight_decay: float = 0.0
     validation_share: float = 0.1

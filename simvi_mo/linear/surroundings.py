@@ -132,7 +132,9 @@ def _response_directions(
     q, p = products.shape
     # The added terms cover the edge's own fluctuation when there are few dimensions.
     edge = (np.sqrt(p) + np.sqrt(q) + 1) ** 2
-    n_real = min(int((degrees * correlation**2 > NOISE_MARGIN * edge).sum()), MAX_RESPONSE)
+    # With few cells per component, the rings of many components together can partly restore the cell in their middle.
+    edge *= NOISE_MARGIN + 0.25 * min(_CELLS_PER_COMPONENT * q / degrees, 1) ** 2
+    n_real = min(int((degrees * correlation**2 > edge).sum()), MAX_RESPONSE)
     strength, directions = correlation[:n_real] ** 2, ring_axes @ right[:n_real].T
     directions = fix_signs(directions / np.sqrt((ring_covariance @ directions * directions).sum(0)))
     own_side = own_axes @ own_axes.T @ gram(own, rings @ directions) / (degrees * strength)

@@ -1,7 +1,5 @@
 """Tissue regions, and the paper's full embedding."""
 
-from itertools import combinations
-
 import numpy as np
 import pandas as pd
 
@@ -10,7 +8,7 @@ from simvi_mo.arrays import by_size, subsample
 from simvi_mo.data.access import Data
 from simvi_mo.errors import InputError
 
-MAX_AUTO_NICHES, MIN_AGREEMENT = 12, 0.75
+MIN_AUTO_NICHES, MAX_AUTO_NICHES = 3, 15
 _CLUSTERED_CELLS, _COMPARED_CELLS = 50_000, 4000
 
 
@@ -24,8 +22,7 @@ def niches(
     data
         A fitted MuData or AnnData.
     n_niches
-        By default, the largest number up to 12 on which random halves of the tissue's tiles agree (adjusted Rand
-        index 0.75), or else the number on which they agree most.
+        By default, the number from 3 to 15 with the highest Calinski–Harabasz score.
     key_added
         The obs column to write.
     fit_key
@@ -42,8 +39,7 @@ def niches(
     fitted = read_annotation(data, fit_key)
     rows = np.flatnonzero(fitted.cells["has_neighbours"])
     if n_niches is None:
-        some = subsample(rows, _COMPARED_CELLS, seed)
-        n_niches = _stable_number(fitted.niche[some], fitted.cells["tile"].to_numpy()[some], seed)
+        n_niches = _best_number(fitted.niche[subsample(rows, _COMPARED_CELLS, seed)], seed)
     if not isinstance(n_niches, int | np.integer) or not 1 <= n_niches <= len(rows):
         raise InputError(
             f"n_niches is {n_niches!r}. Choose from 1 to {len(rows):,}, the cells with neighbours, or None."
@@ -61,15 +57,10 @@ def full_embedding(data: Data, *, fit_key: str | None = None) -> np.ndarray:
     return np.hstack([fitted.intrinsic, fitted.spatial])
 
 
-def _stable_number(points: np.ndarray, tile: np.ndarray, seed: int) -> int:
+def _best_number(points: np.ndarray, seed: int) -> int:
     from sklearn.cluster import KMeans
-    from sklearn.metrics import adjusted_rand_score
+    from sklearn.metrics import calinski_harabasz_score
 
-    rng, tiles = np.random.default_rng(seed), np.unique(tile)
-    halves = [points[np.isin(tile, rng.choice(tiles, -(-len(tiles) // 2), replace=False))] for _ in range(4)]
-    agreement = {}
-    for count in range(2, min(MAX_AUTO_NICHES, min(map(len, halves)) // 10) + 1):
-        labels = [KMeans(count, n_init=3, random_state=seed).fit(half).predict(points) for half in halves]
-        agreement[count] = np.mean([adjusted_rand_score(*pair) for pair in combinations(labels, 2)])
-    bar = min(MIN_AGREEMENT, max(agreement.values(), default=0))
-    return max((count for count, value in agreement.items() if value >= bar), default=1)
+    most = min(MAX_AUTO_NICHES, len(np.unique(points, axis=0)) // 10)
+    found = {n: KMeans(n, n_init=4, random_state=seed).fit_predict(points) for n in range(MIN_AUTO_NICHES, most + 1)}
+    return max(found, key=lambda n: calinski_harabasz_score(points, found[n]), default=1)

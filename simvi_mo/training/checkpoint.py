@@ -10,6 +10,7 @@ import torch
 
 from simvi_mo.errors import InputError
 from simvi_mo.storage import PathLike, read_archive, write_archive
+from simvi_mo.training.adam import Adam
 
 
 def weights_of(module: torch.nn.Module) -> dict[str, np.ndarray]:
@@ -30,15 +31,11 @@ def fingerprint(settings: Any, *arrays: np.ndarray) -> str:
 class Checkpoint:
     """One file for one run, which `run` identifies."""
 
-    def __init__(self, path: PathLike, run: str, network: torch.nn.Module, optimiser: torch.optim.Optimizer) -> None:
+    def __init__(self, path: PathLike, run: str, network: torch.nn.Module, optimiser: Adam) -> None:
         self.path, self.run, self.network, self.optimiser = Path(path), run, network, optimiser
 
     def save(self, step: int, history: list[dict[str, float]]) -> None:
-        moments = {
-            index: {name: value.cpu().numpy() for name, value in state.items()}
-            for index, state in self.optimiser.state_dict()["state"].items()
-        }
-        saved = {"run": self.run, "step": step, "history": history, "moments": moments}
+        saved = {"run": self.run, "step": step, "history": history, "moments": self.optimiser.moments.cpu().numpy()}
         write_archive(self.path, "checkpoint", saved | {"weights": weights_of(self.network)})
 
     def resume(self) -> tuple[int, list[dict[str, float]]]:
@@ -51,9 +48,5 @@ class Checkpoint:
                 f"{self.path} is a checkpoint of other data or settings. Delete it, or choose another path."
             )
         load_weights(self.network, saved["weights"])
-        state = {
-            int(index): {name: torch.tensor(value) for name, value in moments.items()}
-            for index, moments in saved["moments"].items()
-        }
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        self.optimiser.moments.copy_(torch.tensor(saved["moments"]))
         return saved["step"], saved["history"]

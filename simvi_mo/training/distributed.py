@@ -39,14 +39,11 @@ def process_group() -> Iterator[int]:
         dist.destroy_process_group()
 
 
-def average_gradients(parameters: list[torch.nn.Parameter]) -> None:
-    size = rank_and_size()[1]
-    if size > 1:
-        # A process whose batch lacked a modality has no gradient for its decoder.
-        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).ravel() for p in parameters])
-        dist.all_reduce(flat)
-        for parameter, part in zip(parameters, (flat / size).split([p.numel() for p in parameters]), strict=True):
-            parameter.grad = part.view_as(parameter)
+def average_over_processes(values: torch.Tensor) -> torch.Tensor:
+    if (size := rank_and_size()[1]) > 1:
+        dist.all_reduce(values)
+        values /= size
+    return values
 
 
 @contextmanager

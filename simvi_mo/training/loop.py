@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import isfinite
+
 import numpy as np
 import torch
 
@@ -9,9 +11,10 @@ from simvi_mo.errors import TrainingError
 from simvi_mo.model.network import Network
 from simvi_mo.model.objective import Loss, objective
 from simvi_mo.progress import progress
+from simvi_mo.training.adam import Adam
 from simvi_mo.training.batches import Cells
 from simvi_mo.training.checkpoint import Checkpoint, fingerprint
-from simvi_mo.training.distributed import average_gradients, private_randomness, rank_and_size
+from simvi_mo.training.distributed import average_over_processes, private_randomness, rank_and_size
 from simvi_mo.training.plan import Plan
 
 _N_RECORDS = 10
@@ -27,8 +30,7 @@ class Trainer:
         self.network, self.cells, self.plan, self.device = network.to(device), cells, plan, device
         self.names = list(loss_weights)
         self.loss_weights = torch.tensor(list(loss_weights.values()), dtype=torch.float32, device=device)
-        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self.optimiser = torch.optim.Adam(self.parameters, weight_decay=plan.config.weight_decay, fused=True)
+        self.optimiser = Adam(self.network, plan.config.weight_decay)
         self.history: list[dict[str, float]] = []
 
     def run(self) -> None:
@@ -43,11 +45,11 @@ class Trainer:
         steps = progress(range(first, n_updates), "training", show=config.progress and rank == 0)
         for step in steps:
             loss = self.backward(step * size + rank, step / n_updates)
-            average_gradients(self.parameters)
-            if not torch.nn.utils.clip_grad_norm_(self.parameters, _MAX_GRADIENT_NORM).isfinite():
+            gradient = average_over_processes(self.optimiser.gradient())
+            if not isfinite(length := float(gradient.norm())):
                 raise self._failure(step, loss)
-            self.optimiser.param_groups[0]["lr"] = float(self.plan.learning_rate(step / n_updates))
-            self.optimiser.step()
+            gradient *= _MAX_GRADIENT_NORM / max(length, _MAX_GRADIENT_NORM)
+            self.optimiser.step(gradient, float(self.plan.learning_rate(step / n_updates)), step)
             if step + 1 in recorded:
                 self.history.append(self._record(step + 1, loss))
                 steps.set_postfix(held_out=self.history[-1]["validation"], refresh=False)
@@ -73,7 +75,7 @@ class Trainer:
             name: getattr(loss, name).item() for name in ("intrinsic_kl", "spatial_kl", "penalty")
         }
         # As many training tiles as held-out ones, and always the same, so that the two curves compare.
-        n_tiles = min(max(len(self.plan.validation_tiles), 4), 16)
+        n_tiles = min(max(len(self.plan.validation_tiles), 4), 12)
         record["training"] = float(self._reconstruction(self.plan.training_tiles[:n_tiles]).sum())
         held_out = self._reconstruction(self.plan.validation_tiles[:n_tiles])
         record["validation"] = float(held_out.sum())
@@ -101,7 +103,7 @@ class Trainer:
 
     def _run_identifier(self, n_processes: int) -> str:
         settings = self.plan.config.as_dict() | dict.fromkeys(["checkpoint", "checkpoint_every", "progress"])
-        shapes = [list(parameter.shape) for parameter in self.parameters]
+        shapes = [list(parameter.shape) for parameter in self.optimiser.parameters]
         run = [settings, self.plan.seed, n_processes, shapes, self.loss_weights.tolist()]
         cells = self.cells
         return fingerprint(run, cells.graph.indices, cells.group, cells.batch, cells.label, *cells.covariates)

@@ -9,7 +9,7 @@ import numpy as np
 
 from simvi_mo.config import Config
 
-_AUTO_EPOCHS, _MIN_STEPS, _MAX_STEPS = 10, 400, 1200
+_AUTO_EPOCHS, _MIN_STEPS, _MAX_STEPS = 5, 200, 800
 _MAX_VALIDATION_CELLS = 2000
 #: Targets of more cells than hold this many values are not loaded.
 _MAX_TARGET_VALUES = 100_000_000
