@@ -14,7 +14,7 @@ from scipy import sparse
 from simvi_mo.annotation import Annotation, write_annotation
 from simvi_mo.arrays import chunks
 from simvi_mo.data.access import Data
-from simvi_mo.data.graph import SHELLS
+from simvi_mo.data.graph import SHELLS, Neighbours
 from simvi_mo.linear.niche import NicheSpace
 from simvi_mo.plugin import lifecycle
 from simvi_mo.preparation import Prepared
@@ -57,11 +57,13 @@ def _passes(model: Model, prepared: Prepared, device: torch.device, size: int) -
 
 def annotate(model: Model, data: Data, prepared: Prepared, embeddings: Embeddings, key_added: str | None) -> None:
     layout, encoded, group = prepared.layout, prepared.encoded, prepared.cells.group
+    if model.niche_space is None:
+        model.niche_space = NicheSpace.fit(*embeddings, layout.neighbours, model.seed)
+    niche = model.niche_space.embed(*embeddings, layout.neighbours, layout.xy)
     columns = {"library": layout.library, "batch": layout.batch, "label": layout.label, "tile": layout.tile}
     columns |= {"group": group, "has_neighbours": layout.neighbours.nearest[:, 0] >= 0}
-    # Nested means, so that the nearest cells, which spill over most, weigh most.
-    touching = sum(layout.neighbours.mean_operator(slice(None), 0, size) for size in (2, 4, SHELLS[0])) / 3
-    columns |= {f"neighbour_intrinsic:{at}": values for at, values in enumerate((touching @ embeddings[0]).T)}
+    touching = np.vstack([_touching(layout.neighbours, rows) @ embeddings[0] for rows in chunks(len(group))])
+    columns |= {f"neighbour_intrinsic:{at}": values for at, values in enumerate(touching.T)}
     overfit = model.surroundings.overfit(encoded.of_first(model.n_trained), group)
     columns |= {f"overfit:{at}": values for at, values in enumerate(overfit.T)}
     descriptions, representations = {}, {}
@@ -76,9 +78,6 @@ def annotate(model: Model, data: Data, prepared: Prepared, embeddings: Embedding
     if set_aside:
         logger.warning("Set aside: %s.", "; ".join(f"{count:,} {reason}" for reason, count in set_aside.items()))
 
-    if model.niche_space is None:
-        model.niche_space = NicheSpace.fit(*embeddings, layout.neighbours, model.seed)
-    niche = model.niche_space.embed(*embeddings, layout.neighbours, layout.xy)
     settings = {"preset": model.preset, "seed": model.seed, "version": __version__}
     record = {
         "params": asdict(prepared.keys) | settings | replace(model.config, checkpoint=None).as_dict(),
@@ -90,6 +89,11 @@ def annotate(model: Model, data: Data, prepared: Prepared, embeddings: Embedding
         "history": model.history.to_dict("list"),
         "diagnostics": model.checks,
     }
-    annotation = Annotation(*embeddings, niche, prepared.cells.treatment, pd.DataFrame(columns), record)
+    annotation = Annotation(*embeddings, niche, prepared.cells.treatment, pd.DataFrame(columns, copy=False), record)
     write_annotation(data, annotation, layout.neighbours.graph, representations, key_added)
     model.set_aside = model.set_aside or set_aside
+
+
+def _touching(neighbours: Neighbours, rows: slice) -> sparse.csr_matrix:
+    # Nested means, so that the nearest cells, which spill over most, weigh most.
+    return sum(neighbours.mean_operator(rows, 0, size) for size in (2, 4, SHELLS[0])) / 3

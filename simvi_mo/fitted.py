@@ -26,7 +26,7 @@ from simvi_mo.plugin import Modality, lifecycle
 from simvi_mo.selection import ModalityChoice
 from simvi_mo.storage import PathLike, read_archive, write_archive
 from simvi_mo.training.checkpoint import load_weights, weights_of
-from simvi_mo.training.distributed import pick_device, private_randomness
+from simvi_mo.training.distributed import pick_device, plain_torch, private_randomness
 
 
 @dataclass(repr=False, eq=False)
@@ -83,6 +83,7 @@ class Model:
         plugins = ", ".join(f"{key or 'X'}: {type(modality).__name__}" for key, modality in self.modalities.items())
         return f"<simvi_mo.Model ({plugins}), preset {self.preset!r}, {len(self.identity.centroids)} identity groups>"
 
+    @plain_torch()
     def transform(
         self,
         data: Data,
@@ -111,6 +112,7 @@ class Model:
         embedding.annotate(self, data, prepared, embedding.embed(self, prepared, pick_device(device)), key_added)
         return data
 
+    @plain_torch()
     def attention(self, data: Data, *, device: str = "auto", **keys: str | None) -> sparse.csr_matrix:
         """Give the cells × cells matrix whose row i holds the weights that cell i puts on its neighbours."""
         prepared = mapping.prepare(self, data, None, False, keys)
@@ -138,6 +140,7 @@ class Model:
         write_archive(path, "model", vars(self) | parts)
 
 
+@plain_torch()
 def load(path: PathLike, *, modalities: Mapping[str, Modality] | Modality | None = None) -> Model:
     """Read a model that `Model.save` wrote. No code named by the file is imported or run.
 

@@ -29,11 +29,12 @@ from simvi_mo.plugin.lifecycle import fit_modality
 from simvi_mo.preparation import Prepared, network_cells, strata_of
 from simvi_mo.selection import ModalityChoice, choose_modalities, trained_keys
 from simvi_mo.slots import Slots
-from simvi_mo.training.distributed import pick_device
+from simvi_mo.training.distributed import pick_device, plain_torch
 from simvi_mo.training.loop import Trainer
 from simvi_mo.training.plan import Plan
 
 
+@plain_torch()
 def fit(
     data: access.Data,
     modalities: ModalityChoice = None,

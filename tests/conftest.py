@@ -35,3 +35,21 @@ def small_model(small_fit):
 def small_fitted(small_fit):
     """It is shared, so copy it before changing it."""
     return small_fit[1]
+
+
+@pytest.fixture(scope="session")
+def default_fit():
+    """A model with default settings, and the three-modality tissue that it annotated."""
+    mdata = smo.datasets.simulate(3000, 200, 1500)
+    return smo.fit(mdata, config=smo.Config(progress=False)), mdata
+
+
+@pytest.fixture(scope="session")
+def trained_model(default_fit):
+    return default_fit[0]
+
+
+@pytest.fixture(scope="session")
+def trained(default_fit):
+    """It is shared, so copy it before changing it."""
+    return default_fit[1]

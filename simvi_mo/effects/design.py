@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from simvi_mo.arrays import chunks, gram
-from simvi_mo.effects.nuisance import Fit, Nuisance, Strip, add_products, levels, take
+from simvi_mo.effects.nuisance import Fit, Nuisance, Strip, add_products, levels, take, zeros
 from simvi_mo.effects.sample import Sample
 
 
@@ -39,7 +39,7 @@ class Basis:
 
     def effects(self, cells: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Give cells × features from (classes, then moderators) × directions × features."""
-        effects = torch.empty(len(cells), coefficients.shape[2])
+        effects = zeros(len(cells), coefficients.shape[2])
         for code, own in levels(self.classes[cells]):
             slopes = torch.from_numpy(self.stacked(coefficients, code))
             for part in np.array_split(np.arange(len(cells))[own], len(cells) // 32_768 + 1):
@@ -127,13 +127,13 @@ class Design:
     def moments(self, residuals: Iterable[Strip], n_features: int) -> Moments:
         n_directions, n_rows = len(self.rotation), self.basis_grams.shape[1]
         by_class, by_block = (
-            torch.zeros(len(g), n_directions, n_features) for g in (self.class_grams, self.block_grams)
+            zeros(len(g), n_directions, n_features) for g in (self.class_grams, self.block_grams)
         )
-        squares = torch.zeros(self.n_classes, 1 + n_directions, n_features)
-        pooled = torch.zeros(n_rows + self.neighbours.shape[1], n_features)
+        squares = zeros(self.n_classes, 1 + n_directions, n_features)
+        pooled = zeros(n_rows + self.neighbours.shape[1], n_features)
         for cells, pieces in residuals:
             directions = torch.from_numpy(self.treatment[cells] @ self.rotation)
-            weights = torch.cat([torch.ones(len(cells), 1), directions.square()], 1)
+            weights = torch.cat([directions.new_ones(len(cells), 1), directions.square()], 1)
             others = torch.from_numpy(np.hstack([self.basis.rows(cells), self.neighbours[cells]]))
             classes, blocks = levels(self.classes[cells]), levels(self.blocks[cells])
             for columns, values in pieces:
@@ -165,7 +165,7 @@ class Design:
 
 
 def _products(left: np.ndarray, right: np.ndarray, codes: np.ndarray, n_levels: int) -> np.ndarray:
-    totals = torch.zeros(n_levels, left.shape[1], right.shape[1])
+    totals = zeros(n_levels, left.shape[1], right.shape[1])
     add_products(totals, torch.from_numpy(left), torch.from_numpy(right), levels(codes))
     return totals.numpy()
 

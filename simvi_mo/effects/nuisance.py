@@ -96,7 +96,7 @@ class Nuisance:
     def fit(self, stream: Iterable[Chunk], n_columns: int) -> Fit:
         """Fit every column in one pass. A column with a gap gets NaN."""
         n_intrinsic = len(self._centre)
-        products = torch.zeros(len(self._solvers), self.width, n_columns)
+        products = zeros(len(self._solvers), self.width, n_columns)
         sums, squares = (torch.zeros(size, n_columns, dtype=torch.float64) for size in (len(self._sizes), 1))
         for cells, pieces in self.strips(stream):
             design, folds = torch.from_numpy(self.columns(cells)), levels(self.fold[cells])
@@ -161,6 +161,10 @@ def levels(codes: np.ndarray) -> list[tuple[int, Any]]:
     spans = [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(codes)], strict=True)]
     pick: Callable[[slice], Any] = (lambda span: span) if (np.diff(codes) >= 0).all() else order.__getitem__
     return [(int(code), pick(span)) for code, span in zip(present, spans, strict=True)]
+
+
+def zeros(*shape: int) -> Tensor:
+    return torch.zeros(shape, dtype=torch.float32)
 
 
 def take(values: Tensor, rows: Any) -> Tensor:

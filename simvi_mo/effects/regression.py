@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -63,7 +63,7 @@ class Regression:
         if self.method.learner is None:
             with_gaps = [columns[:0]]
             size = max(_MAX_TOTALS // self.design.values_per_feature, 64)
-            for part in progress(list(chunks(len(columns), size)), "effects"):
+            for part in chunks(len(columns), size):
                 panel = self._panel(self.design, self.outcome, columns[part], columns[part])
                 with_gaps.append(panel.columns[np.isnan(panel.fit.total)])
                 yield from self._usable(panel)
@@ -87,7 +87,7 @@ class Regression:
             yield from self._usable(self._in_memory(design, values[np.ix_(rows, own)], columns[own]))
 
     def _panel(self, design: Design, outcome: Outcome, read: np.ndarray, columns: np.ndarray) -> Panel:
-        stream = _replayable(lambda: outcome.stream(read))
+        stream = _replayable(lambda: progress(outcome.stream(read), f"effects on {len(read):,} features"))
         fit = design.nuisance.fit(stream(), len(read))
         return Panel(columns, design, fit, design.moments(design.nuisance.residuals(stream(), fit), len(read)))
 
@@ -123,7 +123,7 @@ def _only(sums: Sums, features: np.ndarray) -> Sums:
     return replace(sums, **{name: values[..., features] for name, values in vars(sums).items()})
 
 
-def _replayable(read: Callable[[], Iterator[Chunk]]) -> Callable[[], Iterator[Chunk]]:
+def _replayable(read: Callable[[], Iterable[Chunk]]) -> Callable[[], Iterator[Chunk]]:
     """Keep a small stream's chunks, so that its second pass costs no reading."""
     kept: list[Chunk] = []
     size = 0

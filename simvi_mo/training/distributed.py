@@ -1,4 +1,4 @@
-"""Devices and processes. Each process trains on its own batches, and gradients are averaged."""
+"""Devices, processes and torch's global state. Each process trains on its own batches, and gradients are averaged."""
 
 import os
 from collections.abc import Iterator
@@ -44,6 +44,18 @@ def average_over_processes(values: torch.Tensor) -> torch.Tensor:
         dist.all_reduce(values)
         values /= size
     return values
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Work in float32 and outside inference mode whatever the caller has set, and put that back afterwards."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False):
+            yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 @contextmanager

@@ -1,0 +1,68 @@
+"""Niches, comparisons between conditions, and the shuffled control."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+import simvi_mo as smo
+
+KEYS = {"sample_key": "patient", "condition_key": "condition"}
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    options = {"n_proteins": 0, "n_patients": 10, "patient_effect": 0.15, "condition_effect": 1.5}
+    adata = smo.datasets.simulate(8000, 150, 0, **options)["rna"].copy()
+    smo.fit(adata, library_key="section", config={"epochs": 2, "progress": False})
+    return adata, smo.spatial_effects(adata)
+
+
+def test_niches_find_the_regions_and_their_number(trained):
+    mdata = trained.copy()
+    assert smo.tl.niches(mdata).nunique() == 4
+    assert adjusted_rand_score(mdata.obs["niche"], mdata.obs["region"]) > 0.75
+    assert smo.tl.niches(mdata, 7, key_added="fine").value_counts(sort=False).is_monotonic_decreasing
+    with pytest.raises(smo.InputError, match="Choose from 1"):
+        smo.tl.niches(mdata, 0)
+
+
+def test_the_full_embedding_joins_both(small_fitted):
+    both = np.hstack([small_fitted.obsm["X_intrinsic"], small_fitted.obsm["X_spatial"]])
+    np.testing.assert_array_equal(smo.tl.full_embedding(small_fitted), both)
+
+
+def test_compare_finds_the_features_that_differ(cohort):
+    adata, effects = cohort
+    table, differs = smo.tl.compare(adata, effects, **KEYS), adata.var["differs_by_condition"]
+    assert ((table["pval"] < 0.05) & (table["difference"] > 0))[differs].mean() > 0.6
+    assert (table["pval"] < 0.05)[~differs].mean() < 0.1
+    swapped = smo.tl.compare(adata, effects, group="control", **KEYS)
+    np.testing.assert_allclose(swapped["difference"], -table["difference"], atol=1e-5)
+
+
+def test_compare_pairs_conditions_within_patients(cohort):
+    adata, effects = cohort[0].copy(), cohort[1]
+    adata.obs["pair"] = adata.obs["patient"].cat.codes // 2
+    paired = smo.tl.compare(adata, effects, sample_key="pair", condition_key="condition")
+    unpaired = smo.tl.compare(adata, effects, **KEYS)
+    np.testing.assert_allclose(paired["difference"], unpaired["difference"], atol=1e-4)
+    assert not np.allclose(paired["pval"], unpaired["pval"])
+    assert (paired["pval"] < 0.05)[adata.var["differs_by_condition"]].mean() > 0.5
+
+
+def test_compare_refuses_cells_as_replicates(cohort):
+    with pytest.raises(smo.InputError, match="needs at least 2"):
+        smo.tl.compare(*cohort, cells={"patient": ["patient1", "patient2"]}, **KEYS)
+    with pytest.raises(smo.InputError, match="Name two"):
+        smo.tl.compare(*cohort, sample_key="patient", condition_key="region")
+
+
+@pytest.mark.parametrize("within", [None, "cell_type"])
+def test_the_shuffled_control_finds_nothing_and_writes_nothing(trained, within):
+    before, columns = trained.copy(), list(trained.obs)
+    table = smo.tl.shuffled_control(trained, "rna", within=within).table
+    assert (table["pval"] < 0.05).mean() < 0.08
+    assert table["qval"].min() > 0.01
+    assert list(trained.obs) == columns
+    for slot in before.obsm:
+        np.testing.assert_array_equal(trained.obsm[slot], before.obsm[slot])
