@@ -18,8 +18,6 @@ ABLATIONS = {
     "no penalty": {"penalty_weight": 0},
     "no wide context": {"wide_context": False},
     "no group prior": {"group_prior": False},
-    "no input dropout": {"input_dropout": 0},
-    "intrinsic message": {"message": "intrinsic"},
     "self query": {"self_query": True},
     "coarse groups": {"group_resolution": 0.8},
 }

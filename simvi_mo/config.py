@@ -28,8 +28,6 @@ class Config:
         Widths of the two embeddings and of the hidden layers.
     encode_components
         Whether encoders read the components, or every feature.
-    message
-        What neighbours pass on: the output of a separate ``"head"``, or their ``"intrinsic"`` mean.
     self_query
         Whether attention sees the cell itself, which leaks it into its own spatial state.
     wide_context
@@ -43,8 +41,8 @@ class Config:
         How firmly the embeddings must keep the axes that tell fine cell states apart.
     intrinsic_kl_weight, spatial_kl_weight, anneal_share
         KL weights. They and the penalty rise from zero over this share of training.
-    input_dropout, modality_dropout
-        The chance that an input, or a cell's whole modality, is hidden from the encoder.
+    modality_dropout
+        The chance that a cell's whole modality is hidden from the encoder.
     pretrain_share, permutation_rate
         For this share of training, this share of inputs is permuted across cells.
     epochs
@@ -70,7 +68,6 @@ class Config:
     n_hidden: int = 128
     n_decoder_hidden: int = 64
     encode_components: bool = True
-    message: Literal["head", "intrinsic"] = "head"
     self_query: bool = False
     wide_context: bool = True
     group_prior: bool = True
@@ -80,7 +77,6 @@ class Config:
     intrinsic_kl_weight: float = 1.5
     spatial_kl_weight: float = 0.1
     anneal_share: float = 0.2
-    input_dropout: float = 0.05
     modality_dropout: float = 0.2
     pretrain_share: float = 0.0
     permutation_rate: float = 0.25
@@ -131,7 +127,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "n_decoder_hidden": 128,
         "encode_components": False,
-        "message": "intrinsic",
         "self_query": True,
         "wide_context": False,
         "group_prior": False,
@@ -140,7 +135,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "intrinsic_kl_weight": 1.0,
         "spatial_kl_weight": 0.01,
         "anneal_share": 0.5,
-        "input_dropout": 0.0,
         "pretrain_share": 0.25,
         "epochs": 100,
         "batch_size": 500,

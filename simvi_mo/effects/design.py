@@ -126,9 +126,7 @@ class Design:
 
     def moments(self, residuals: Iterable[Strip], n_features: int) -> Moments:
         n_directions, n_rows = len(self.rotation), self.basis_grams.shape[1]
-        by_class, by_block = (
-            zeros(len(g), n_directions, n_features) for g in (self.class_grams, self.block_grams)
-        )
+        by_class, by_block = (zeros(len(g), n_directions, n_features) for g in (self.class_grams, self.block_grams))
         squares = zeros(self.n_classes, 1 + n_directions, n_features)
         pooled = zeros(n_rows + self.neighbours.shape[1], n_features)
         for cells, pieces in residuals:

@@ -8,9 +8,9 @@ import numpy as np
 
 from simvi_mo.effects.design import Design, Moments
 
-_MIN_Z = 2.5
+_MIN_Z = 2.0
 #: The predictor must explain this share of what the treatment does.
-_MIN_SHARE = 0.5
+_MIN_SHARE = 0.2
 
 
 def looks_like_spill_over(design: Design, moments: Moments, on_intrinsic: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout
 
 from simvi_mo.config import Config
 from simvi_mo.model.attention import NeighbourAttention
@@ -45,9 +44,8 @@ class Network(nn.Module):
         hidden, n_z, n_s = config.n_hidden, config.n_intrinsic, config.n_spatial
         self.encoders, self.decoders = nn.ModuleList(encoders), nn.ModuleList(decoders)
         self.body = nn.Sequential(nn.LayerNorm(hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU())
-        # One layer gives the intrinsic mean and log-variance and the message. Each also has a linear path.
-        self.head_sizes = [n_z, n_z, n_z if config.message == "head" else 0]
-        self.heads = nn.Linear(2 * hidden, sum(self.head_sizes))
+        # The intrinsic mean and log-variance, each with a linear path beside the body.
+        self.heads = nn.Linear(2 * hidden, 2 * n_z)
         self.attention = NeighbourAttention(n_z, 2 * n_s, config.self_query)
         self.context = nn.Parameter(torch.eye(n_treatment, 2 * n_s)) if config.wide_context else None
         self.trunk = nn.Linear(n_z + n_s, config.n_decoder_hidden)
@@ -63,8 +61,8 @@ class Network(nn.Module):
     def encode(self, batch: Batch, permutation_rate: float = 0.0) -> tuple[Posterior, Posterior, Tensor]:
         """Give the intrinsic and spatial posteriors of the batch's cells, and their attention weights."""
         fused = self._fuse(batch, permutation_rate)
-        mean, log_variance, message = self.heads(torch.cat([fused, self.body(fused)], 1)).split(self.head_sizes, 1)
-        pooled, weights = self.attention(message if self.config.message == "head" else mean, batch.neighbours)
+        mean, log_variance = self.heads(torch.cat([fused, self.body(fused)], 1)).chunk(2, 1)
+        pooled, weights = self.attention(mean, batch.neighbours)
         if self.context is not None:
             pooled = pooled + batch.treatment @ self.context
         spatial_mean, spatial_log_variance = pooled.chunk(2, 1)
@@ -98,7 +96,7 @@ class Network(nn.Module):
             if permutation_rate:
                 permuted = torch.rand(values.shape[1], device=values.device) < permutation_rate
                 values = torch.where(permuted, values[torch.randperm(len(values), device=values.device)], values)
-            fused = fused + encoder(dropout(values, self.config.input_dropout, self.training)) * shown[:, index, None]
+            fused = fused + encoder(values) * shown[:, index, None]
         return torch.as_tensor(fused)
 
 
