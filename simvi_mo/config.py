@@ -28,6 +28,8 @@ class Config:
         Widths of the two embeddings and of the hidden layers.
     encode_components
         Whether encoders read the components, or every feature.
+    layers
+        ``"shortcut"`` gives the encoder a linear path and little noise at the start. ``"scvi"`` is the paper's stack.
     self_query
         Whether attention sees the cell itself, which leaks it into its own spatial state.
     wide_context
@@ -68,6 +70,7 @@ class Config:
     n_hidden: int = 128
     n_decoder_hidden: int = 64
     encode_components: bool = True
+    layers: Literal["shortcut", "scvi"] = "shortcut"
     self_query: bool = False
     wide_context: bool = True
     group_prior: bool = True
@@ -127,6 +130,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "n_decoder_hidden": 128,
         "encode_components": False,
+        "layers": "scvi",
         "self_query": True,
         "wide_context": False,
         "group_prior": False,

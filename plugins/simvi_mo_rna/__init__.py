@@ -31,17 +31,22 @@ class RNA(Modality):
         Train on at most this many of the most variable genes; None for all.
     normalise_input
         Whether the encoder reads depth-normalised values, or plain ``log1p`` counts.
+    warm_start
+        Whether the decoder starts from the average cell, so that early steps learn differences, or from random weights.
     """
 
     api_version = 1
     sparse_targets = True
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {"zero_inflation": "cell", "normalise_input": False}}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {"zero_inflation": "cell", "normalise_input": False, "warm_start": False}
+    }
 
     likelihood: Literal["zinb", "nb"] = "zinb"
     zero_inflation: Literal["gene", "cell"] = "gene"
     library_size: Literal["observed", "latent"] = "observed"
     n_top_genes: int | None = 4000
     normalise_input: bool = True
+    warm_start: bool = True
 
     def __post_init__(self) -> None:
         choices = {
@@ -97,6 +102,7 @@ class RNA(Modality):
         return CountDecoder(
             n_hidden,
             self.state["mean_counts"],
+            warm_start=self.warm_start,
             zero_inflation=self.zero_inflation if self.likelihood == "zinb" else None,
             library_prior=self.state["log_total_moments"] if self.library_size == "latent" else None,
         )

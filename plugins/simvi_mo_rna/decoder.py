@@ -15,17 +15,23 @@ class CountDecoder(nn.Module):
     """Softmax gene shares, a dispersion per gene, and optional zero inflation and latent library size."""
 
     def __init__(
-        self, n_hidden: int, mean_counts: np.ndarray, zero_inflation: str | None, library_prior: Sequence[float] | None
+        self,
+        n_hidden: int,
+        mean_counts: np.ndarray,
+        *,
+        warm_start: bool,
+        zero_inflation: str | None,
+        library_prior: Sequence[float] | None,
     ) -> None:
         super().__init__()
         n_genes = len(mean_counts)
         self.shares = nn.Linear(n_hidden, n_genes)
-        with torch.no_grad():
-            # Start from the average cell, so that early steps learn differences between cells.
-            self.shares.weight.mul_(0.1)
-            self.shares.bias.copy_(torch.tensor(np.log(mean_counts / mean_counts.mean())))
-        self.log_theta = nn.Parameter(torch.full((n_genes,), 1.0))
-        self.gene_gate = nn.Parameter(torch.full((n_genes,), -3.0)) if zero_inflation else None
+        if warm_start:
+            with torch.no_grad():
+                self.shares.weight.mul_(0.1)
+                self.shares.bias.copy_(torch.tensor(np.log(mean_counts / mean_counts.mean())))
+        self.log_theta = nn.Parameter(torch.ones(n_genes) if warm_start else torch.randn(n_genes))
+        self.gene_gate = nn.Parameter(torch.full((n_genes,), -3.0 * warm_start)) if zero_inflation else None
         self.cell_gate = nn.Linear(n_hidden, n_genes, bias=False) if zero_inflation == "cell" else None
         self.library_prior = library_prior
         if library_prior:

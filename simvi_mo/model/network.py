@@ -43,9 +43,13 @@ class Network(nn.Module):
         self.config = config
         hidden, n_z, n_s = config.n_hidden, config.n_intrinsic, config.n_spatial
         self.encoders, self.decoders = nn.ModuleList(encoders), nn.ModuleList(decoders)
-        self.body = nn.Sequential(nn.LayerNorm(hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU())
-        # The intrinsic mean and log-variance, each with a linear path beside the body.
-        self.heads = nn.Linear(2 * hidden, 2 * n_z)
+        shortcut = config.layers == "shortcut"
+        norm = nn.LayerNorm(hidden) if shortcut else nn.Identity()
+        self.body = nn.Sequential(norm, nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU())
+        # The intrinsic mean and log-variance.
+        self.heads = nn.Linear((1 + shortcut) * hidden, 2 * n_z)
+        plain = nn.Sequential(nn.LayerNorm(config.n_decoder_hidden, elementwise_affine=False), nn.ReLU())
+        self.activation = nn.LeakyReLU(0.2) if shortcut else plain
         self.attention = NeighbourAttention(n_z, 2 * n_s, config.self_query)
         self.context = nn.Parameter(torch.eye(n_treatment, 2 * n_s)) if config.wide_context else None
         self.trunk = nn.Linear(n_z + n_s, config.n_decoder_hidden)
@@ -61,13 +65,14 @@ class Network(nn.Module):
     def encode(self, batch: Batch, permutation_rate: float = 0.0) -> tuple[Posterior, Posterior, Tensor]:
         """Give the intrinsic and spatial posteriors of the batch's cells, and their attention weights."""
         fused = self._fuse(batch, permutation_rate)
-        mean, log_variance = self.heads(torch.cat([fused, self.body(fused)], 1)).chunk(2, 1)
+        hidden = torch.cat([fused, self.body(fused)], 1) if self.config.layers == "shortcut" else self.body(fused)
+        mean, log_variance = self.heads(hidden).chunk(2, 1)
         pooled, weights = self.attention(mean, batch.neighbours)
         if self.context is not None:
             pooled = pooled + batch.treatment @ self.context
         spatial_mean, spatial_log_variance = pooled.chunk(2, 1)
-        intrinsic = Posterior(mean[: batch.n_cells], _bounded(log_variance[: batch.n_cells]))
-        return intrinsic, Posterior(spatial_mean, _bounded(spatial_log_variance)), weights
+        intrinsic = Posterior(mean[: batch.n_cells], self._bounded(log_variance[: batch.n_cells]))
+        return intrinsic, Posterior(spatial_mean, self._bounded(spatial_log_variance)), weights
 
     def log_likelihoods(self, batch: Batch, intrinsic: Tensor, spatial: Tensor) -> Tensor:
         """Give cells × modalities, zero where a modality is missing."""
@@ -78,13 +83,17 @@ class Network(nn.Module):
             column = shared.new_zeros(batch.n_cells)
             if len(rows):
                 hidden = (shared + batch.covariates[index] @ self.by_covariate[index])[rows]
-                decoded = decoder(nn.functional.leaky_relu(hidden, 0.2), target)
+                decoded = decoder(self.activation(hidden), target)
                 column = column.index_add(0, rows, cell_log_prob(decoded, target).to(column.dtype))
             columns.append(column)
         return torch.stack(columns, 1)
 
     def prior_mean(self, batch: Batch) -> Tensor | float:
         return self.group_mean[batch.group] + self.label_mean[batch.label] if self.config.group_prior else 0.0
+
+    def _bounded(self, log_variance: Tensor) -> Tensor:
+        # The shift starts training with little sampling noise.
+        return (log_variance - 2 * (self.config.layers == "shortcut")).clamp(-10, 4)
 
     def _fuse(self, batch: Batch, permutation_rate: float) -> Tensor:
         shown = batch.observed
@@ -98,8 +107,3 @@ class Network(nn.Module):
                 values = torch.where(permuted, values[torch.randperm(len(values), device=values.device)], values)
             fused = fused + encoder(values) * shown[:, index, None]
         return torch.as_tensor(fused)
-
-
-def _bounded(log_variance: Tensor) -> Tensor:
-    # The shift starts training with little sampling noise.
-    return (log_variance - 2).clamp(-10, 4)
