@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 
@@ -35,8 +36,8 @@ def cross(*codes: np.ndarray) -> np.ndarray:
     """Number the combinations of several codes that occur."""
     combined = np.zeros(len(codes[0]), np.int64)
     for each in codes:
-        levels, inverse = np.unique(each, return_inverse=True)
-        combined = np.unique(combined * len(levels) + inverse, return_inverse=True)[1]
+        inverse, levels = pd.factorize(np.asarray(each), sort=True)
+        combined = pd.factorize(combined * len(levels) + inverse, sort=True)[0]
     return combined
 
 

@@ -189,7 +189,7 @@ def _learn_preprocessing(source: Source, layout: Layout, config: Config, seed: i
             raise InputError(
                 "The plugin's encoder input or covariates are not finite. Check the values, or the plugin."
             )
-        n_unseen = sample.n_vars - len(np.unique(modality.matrix(sample).indices))
+        n_unseen = sample.n_vars - np.count_nonzero(modality.matrix(sample).getnnz(0))
         layout.set_aside[f"all-zero features in {measurements.key or 'X'}"] = n_unseen
         return Compression.fit(inputs, covariates, config.n_components, seed)
 

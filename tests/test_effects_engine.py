@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import HuberRegressor, LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.tree import DecisionTreeRegressor
 
@@ -89,6 +89,16 @@ def test_archetypes_explain_as_much_as_py_pcha(monkeypatch):
     assert list(weights.sum(0)) == sorted(weights.sum(0), reverse=True)
     np.testing.assert_allclose(Archetypes.fit(points[::-1], 5).points, archetypes.points, atol=0.02)
     np.testing.assert_allclose(archetypes.weights(archetypes.points), np.eye(5), atol=0.02)
+
+
+def test_the_huber_line_matches_scikit_learn(toy):
+    effects = run(toy, mode="individual")
+    oracle = HuberRegressor(alpha=0).fit(effects.table[["r2_intrinsic"]], 1000 * effects.table["r2_spatial"])
+    np.testing.assert_allclose(
+        1000 * np.array(effects.huber), [*oracle.coef_, oracle.intercept_, oracle.scale_], rtol=0.01
+    )
+    assert list(effects.table["label"][:5]) == ["spatial-induced"] * 5
+    assert effects.table["label"][5:].eq("intrinsic-specific").equals(effects.table["r2_intrinsic"][5:] > 0.6)
 
 
 def test_positivity_follows_its_definition():

@@ -1,17 +1,15 @@
 """Turn each feature's statistics into q-values, a call, and the paper's label."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
-from simvi_mo.arrays import subsample
 from simvi_mo.stats import adjust_pvalues
 
 Q_THRESHOLD = 0.05
 #: An effect is confounded if more than this share of its sum of squares lies in flagged cells.
 _CONFOUNDED_SHARE = 0.5
 HUBER_SCALES, INTRINSIC_R2 = 10, 0.6
+_HUBER_EPSILON = 1.35
 
 
 def complete_table(
@@ -32,16 +30,14 @@ def complete_table(
 
 
 def _huber_line(points: np.ndarray) -> tuple[float, float, float]:
+    """Fit Huber's line and its scale by reweighting, which is quicker than importing scikit-learn's."""
     if len(points) < 10:
         return (np.nan, np.nan, np.nan)
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import HuberRegressor
-
-    points = points[subsample(np.arange(len(points)), 10_000, 0)]
-    unit = points[:, 1].mean() or 1.0
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        try:
-            line = HuberRegressor().fit(points[:, :1], points[:, 1] / unit)
-        except ValueError:  # its optimiser gives up when most points lie exactly on a line
-            return (np.nan, np.nan, np.nan)
-    return float(line.coef_[0] * unit), float(line.intercept_ * unit), float(line.scale_ * unit)
+    design, heights = np.column_stack([points[:, 0], np.ones(len(points))]), points[:, 1]
+    weights, scale = np.ones(len(points)), heights.std() + 1e-12
+    for _ in range(200):
+        line = np.linalg.lstsq(design.T * weights @ design, design.T * weights @ heights, rcond=None)[0]
+        distances = np.abs(heights - design @ line) + 1e-12
+        scale = np.sqrt(np.mean(np.minimum(distances, _HUBER_EPSILON * scale) ** 2))
+        weights = np.minimum(_HUBER_EPSILON * scale / distances, 1)
+    return float(line[0]), float(line[1]), float(scale)

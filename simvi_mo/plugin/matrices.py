@@ -1,11 +1,13 @@
 """Operations on cells × features matrices that keep sparse ones sparse."""
 
-import warnings
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from scipy import sparse
+from torch.nn.functional import embedding_bag
+
+from simvi_mo.arrays import chunks
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
 
@@ -43,23 +45,29 @@ def column_moments(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Give each column's mean and variance."""
     if isinstance(values, np.ndarray):
         return values.mean(0, np.float64), values.var(0, np.float64)
-    n_cells, n_columns = values.shape
-    mean = np.bincount(values.indices, values.data, n_columns) / n_cells
-    return mean, np.maximum(np.bincount(values.indices, values.data**2, n_columns) / n_cells - mean**2, 0)
-
-
-def as_operator(values: Matrix) -> torch.Tensor:
-    """View a matrix as a tensor, whose sparse product is threaded and faster than SciPy's."""
-    if isinstance(values, np.ndarray):
-        return torch.from_numpy(np.require(values, np.float32, "W"))
-    starts, columns, data = map(torch.from_numpy, (values.indptr, values.indices, np.asarray(values.data, np.float32)))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # "beta state"
-        return torch.sparse_csr_tensor(starts, columns, data, values.shape, check_invariants=False)
+    totals = np.zeros((2, values.shape[1]))
+    for part in chunks(values.nnz, 2**21):  # short enough for the cache
+        columns, stored = values.indices[part].astype(np.intp), values.data[part].astype(np.float64)
+        totals += [np.bincount(columns, weights, values.shape[1]) for weights in (stored, stored * stored)]
+    mean, square = totals / values.shape[0]
+    return mean, np.maximum(square - mean**2, 0)
 
 
 def project(values: Matrix, loadings: np.ndarray) -> np.ndarray:
     """Give ``values @ loadings`` as a float32 array."""
-    return (as_operator(values) @ as_operator(loadings).contiguous()).numpy()
+    return _product(values if isinstance(values, np.ndarray) else values.tocsr(), _tensor(loadings)).numpy()
+
+
+def _product(values: Matrix, right: torch.Tensor) -> torch.Tensor:
+    if isinstance(values, np.ndarray):
+        return torch.from_numpy(np.require(values, np.float32, "W")) @ right
+    # This is a sparse product too, and several times faster than SciPy's or torch.sparse's.
+    columns, starts, weights = torch.from_numpy(values.indices), torch.from_numpy(values.indptr), _tensor(values.data)
+    return embedding_bag(columns, right, starts, mode="sum", per_sample_weights=weights, include_last_offset=True)
+
+
+def _tensor(values: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.require(values, np.float32, "CW"))
 
 
 def leading_components(
@@ -74,14 +82,14 @@ def leading_components(
     n_cells, n_columns = values.shape
     n_components = min(n_components, n_cells, n_columns)
     mean = torch.from_numpy(column_moments(values)[0] * centre).float()
-    rows = as_operator(values)
-    columns = rows.T if isinstance(values, np.ndarray) else as_operator(values.T.tocsr())
+    values = values if isinstance(values, np.ndarray) else values.tocsr()
+    transposed = values.T if isinstance(values, np.ndarray) else values.T.tocsr()
     width = min(n_components + 16, n_columns)
     basis = torch.randn(n_columns, width, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
     for _ in range(5):
-        scores = rows @ basis - mean @ basis
-        basis = torch.linalg.qr(columns @ scores - torch.outer(mean, scores.sum(0))).Q.contiguous()
-    scores = (rows @ basis - mean @ basis).double()
+        scores = _product(values, basis) - mean @ basis
+        basis = torch.linalg.qr(_product(transposed, scores) - torch.outer(mean, scores.sum(0))).Q.contiguous()
+    scores = (_product(values, basis) - mean @ basis).double()
     variances, rotation = torch.linalg.eigh(scores.T @ scores / n_cells)
     loadings = (basis @ rotation.flip(1)[:, :n_components].float()).numpy()
     loadings *= np.sign(loadings[np.abs(loadings).argmax(0), np.arange(n_components)])

@@ -111,8 +111,9 @@ def contrast(
     sums, squares = np.zeros((matrix.shape[1], linear.shape[1])), np.zeros((matrix.shape[1], 2))
     unit_totals = np.zeros((membership.shape[0], matrix.shape[1]))
     for part, block in row_blocks(matrix, rows, "Testing"):
-        sums += block.T @ linear[part]
-        squares += block.power(2).T @ quadratic[part]
+        by_column = block.T.tocsr()  # each sum is then finished while it is in the cache
+        sums += by_column @ linear[part]
+        squares += by_column.power(2) @ quadratic[part]
         if units is not None:
             unit_totals += (membership[:, part].tocsr() @ block).toarray()
 
