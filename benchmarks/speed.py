@@ -1,7 +1,7 @@
 """Time every public feature, with peak memory and quality: python benchmarks/speed.py [CASE ...].
 
-Each measurement runs in a fresh process. A fit's time includes its first imports, but not reading the input or importing
-torch. Simulated inputs are kept in the folder SIMVI_MO_SCRATCH, if that is set, and need 6 GB.
+Each measurement runs in a fresh process. A fit's time includes its first imports, but not reading the input or
+importing torch. Simulated inputs are kept in the folder SIMVI_MO_SCRATCH, if that is set, and need 6 GB.
 """
 
 import os

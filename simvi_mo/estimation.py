@@ -12,8 +12,9 @@ import pandas as pd
 from simvi_mo.annotation import Annotation, read_annotation
 from simvi_mo.arrays import cross
 from simvi_mo.data import access
-from simvi_mo.effects.engine import Mode, Problem, solve
+from simvi_mo.effects.engine import solve
 from simvi_mo.effects.from_arrays import POSITIVITY_RESOLUTION
+from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.result import Effects
 from simvi_mo.effects.sample import Sample, assign_folds, merge_into_classes, standardise
 from simvi_mo.errors import InputError

@@ -93,7 +93,7 @@ class _Stack:
         return shortfall > 0.65 or (doubtful and self._explained_share(all_codes) < _IDENTITY_SHARE)
 
     def keeps_its_distance(self, codes: np.ndarray) -> bool:
-        """Tell whether cells with different values avoid each other as those with one value do, as only one tissue's can."""
+        """Tell whether even cells with different values avoid each other, as only those of one tissue can."""
         foreign, reach = self._foreign(codes), np.median(self.distances[:, -1])
         by_chance = (foreign & (self.distances <= reach)).sum() / 16
         colliding = (foreign & (self.distances <= reach / 4)).sum()

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from simvi_mo.arrays import cross, fix_signs, gram
-from simvi_mo.effects.engine import Mode, Problem, solve
+from simvi_mo.effects.engine import solve
 from simvi_mo.effects.outcome import Outcome
+from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.result import Effects
 from simvi_mo.effects.sample import Sample, assign_folds, merge_into_classes, standardise
 from simvi_mo.errors import InputError

@@ -35,8 +35,8 @@ class Effects:
     table
         By feature:
 
-        - ``r2_intrinsic``: the variance that identity and covariates explain; ``r2_spatial``: the share of the rest
-          that the effect explains.
+        - ``r2_intrinsic``: the variance that identity and covariates explain; ``r2_spatial``: the effect's variance
+          as a share of the residual's.
         - ``pval`` and ``qval``, for an effect of zero in every cell.
         - ``call``: ``"response"``, ``"spill-over"`` or ``"confounded"`` at ``qval < 0.05``, and otherwise ``"none"``
           or ``"untested"``. The masks ``spill_over`` and ``confounded`` are columns too.

@@ -1,4 +1,4 @@
-"""Adam on one flat vector of weights. torch.optim would import the compiler stack, which takes longer than a small fit."""
+"""Adam on one flat vector of weights. torch.optim imports the compiler stack, which outlasts a small fit."""
 
 import torch
 from torch import Tensor, nn
