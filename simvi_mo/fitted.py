@@ -24,6 +24,7 @@ from simvi_mo.linear.surroundings import Surroundings
 from simvi_mo.model.network import Network
 from simvi_mo.plugin import Modality, lifecycle
 from simvi_mo.selection import ModalityChoice
+from simvi_mo.slots import Slots
 from simvi_mo.storage import PathLike, read_archive, write_archive
 from simvi_mo.training.checkpoint import load_weights, weights_of
 from simvi_mo.training.distributed import pick_device, plain_torch, private_randomness
@@ -108,6 +109,7 @@ class Model:
         **keys
             `spatial_key`, `library_key`, `batch_key`, `labels_key` or `graph_key`, where they differ from `fit`'s.
         """
+        Slots(key_added).require_spared(keys.get("spatial_key") or self.keys.spatial_key)
         prepared = mapping.prepare(self, data, modalities, one_tissue, keys)
         embedding.annotate(self, data, prepared, embedding.embed(self, prepared, pick_device(device)), key_added)
         return data

@@ -91,7 +91,7 @@ def fit(
     """
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number of at least 0, not {seed!r}.")
-    Slots(key_added)  # checked before training
+    Slots(key_added).require_spared(spatial_key)
     keys, chosen_device = Keys(spatial_key, library_key, batch_key, labels_key, graph_key), pick_device(device)
     model, prepared, sources = prepare_fit(data, modalities, keys, preset, resolve_config(preset, config), int(seed))
     trainer = make_trainer(model, prepared, sources, chosen_device)
@@ -144,7 +144,8 @@ def prepare_fit(
     if config.anchor_weight:
         strong = cells.response[:, surroundings.strength > STRONG_RESPONSE]
         cells.anchor = anchor_of(profiles, identity.centroids, group, strong, variance, config.n_intrinsic, seed)
-    return model, Prepared(keys, layout, encoded, cells, {key: key for key in chosen}), sources[: len(trained)]
+    data_keys = {key: key if key in access.modalities_of(data) else "" for key in chosen}  # an AnnData has no key
+    return model, Prepared(keys, layout, encoded, cells, data_keys), sources[: len(trained)]
 
 
 def make_trainer(model: Model, prepared: Prepared, sources: list[Source], device: torch.device) -> Trainer:

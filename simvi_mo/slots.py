@@ -20,6 +20,13 @@ class Slots:
     def named(self, name: str) -> str:
         return f"{name}_{self.key_added}" if self.key_added else name
 
+    def require_spared(self, spatial_key: str) -> None:
+        if spatial_key in (self.intrinsic, self.spatial, self.niche):
+            raise InputError(
+                f"The embedding {spatial_key!r} would replace the coordinates. Move them to obsm['spatial'], or pass "
+                "key_added."
+            )
+
     @property
     def intrinsic(self) -> str:
         return self.named("X_intrinsic")

@@ -163,3 +163,12 @@ def test_damaged_and_foreign_model_files(small_model, tmp_path, monkeypatch):
         small_model.save(path)
     with pytest.raises(smo.InputError, match=r"version 99.*Upgrade"):
         smo.load(path)
+
+
+def test_coordinates_in_a_slot_that_would_be_overwritten(mdata, refused, small_model):
+    mdata.obsm["X_spatial"] = mdata["rna"].obsm["spatial"]
+    refused(mdata, "would replace the coordinates", spatial_key="X_spatial")
+    with pytest.raises(smo.InputError, match="would replace the coordinates"):
+        small_model.transform(mdata, spatial_key="X_spatial")
+    small_model.transform(mdata, spatial_key="X_spatial", key_added="b")
+    assert mdata.obsm["X_spatial"].shape == (600, 2)
