@@ -15,6 +15,13 @@ def subsample(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
     return rows if len(rows) <= size else np.sort(np.random.default_rng(seed).choice(rows, size, replace=False))
 
 
+def shuffle_within(codes: np.ndarray, seed: int) -> np.ndarray:
+    """Give a permutation that moves rows only among those with the same code."""
+    source = np.empty(len(codes), int)
+    source[np.argsort(codes, kind="stable")] = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes))
+    return source
+
+
 def indicator(codes: np.ndarray, n_levels: int | None = None) -> sparse.csr_matrix:
     """Give the one-hot matrix of `codes`, with an empty row for a negative code."""
     known = codes >= 0

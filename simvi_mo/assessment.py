@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from simvi_mo.arrays import demean, indicator, regress, subsample
+from simvi_mo.arrays import demean, indicator, regress, shuffle_within, subsample
 from simvi_mo.linear.clustering import nearest_neighbours
 from simvi_mo.preparation import Prepared, strata_of
 from simvi_mo.training.loop import Trainer
@@ -46,9 +46,7 @@ def _gain_from_surroundings(trainer: Trainer) -> tuple[float, float]:
     rows = np.concatenate(tiles)
     batch = trainer.cells.assemble(rows, trainer.device)
     intrinsic, spatial, _ = network.encode(batch)
-    group = trainer.cells.group[rows]
-    partner = np.empty(len(rows), int)
-    partner[np.argsort(group, kind="stable")] = np.lexsort((np.random.default_rng(0).random(len(rows)), group))
+    partner = shuffle_within(trainer.cells.group[rows], 0)
     own, swapped = (network.log_likelihoods(batch, intrinsic.mean, s) for s in (spatial.mean, spatial.mean[partner]))
     gains = (own - swapped).sum(1).cpu().numpy()
     by_tile = np.array([part.mean() for part in np.split(gains, np.cumsum([len(tile) for tile in tiles])[:-1])])

@@ -61,7 +61,7 @@ def _keys_for(model: Model, data: access.Data, given: dict[str, str | None]) -> 
 
 
 def _match_modalities(model: Model, data: access.Data, choice: ModalityChoice) -> dict[str, str]:
-    available, trained = access.modalities_of(data), list(model.modalities)[: model.n_trained]
+    available, trained = access.populated(data), list(model.modalities)[: model.n_trained]
     offered = as_mapping(data, choice) if isinstance(choice, dict) and "" not in available else available
     matched = {key: key for key in model.modalities if key in offered or key in available}
     if not matched and "" in (*available, *model.modalities):

@@ -17,7 +17,7 @@ from simvi_mo.effects.outcome import Chunk, Outcome, take_columns
 from simvi_mo.effects.result import positions
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.plugin import Modality, lifecycle
-from simvi_mo.selection import ModalityChoice, as_mapping, choose_modalities, plugin_for_key
+from simvi_mo.selection import ModalityChoice, choose_modalities, given_plugin, plugin_for_key
 from simvi_mo.slots import Slots
 
 
@@ -63,7 +63,7 @@ def _find(data: access.Data, outcome: Any, fitted: Annotation | None, modalities
         return Chosen(_aligned(data, outcome), None)
 
     key, _, slot = (outcome, "", "") if outcome in available else outcome.partition(":")
-    if isinstance(data, AnnData) and outcome not in (*data.obs, *data.obsm) and (key == "X" or plugin_for_key(key)):
+    if isinstance(data, AnnData) and _names_the_matrix(data, outcome, fitted):
         key = ""
     if key in available and not slot:
         return _modality(data, key, fitted, modalities)
@@ -76,6 +76,8 @@ def _find(data: access.Data, outcome: Any, fitted: Annotation | None, modalities
             return Chosen(values, outcome)
         values.measured &= fitted.observed(key)
         return Chosen(values, outcome, fitted.covariates(key))
+    if isinstance(table := data.obsm.get(outcome), pd.DataFrame):
+        return Chosen(Outcome.of(table), outcome)
     if access.has_obsm(data, outcome):
         return Chosen(_with_names(access.obsm_values(data, outcome), outcome), outcome)
     if outcome in access.obs_keys(data) or (key in available and slot in available[key].obs):
@@ -85,12 +87,26 @@ def _find(data: access.Data, outcome: Any, fitted: Annotation | None, modalities
     raise not_found(outcome, "the modalities, obsm or obs", choices, "Choose single features with features=.")
 
 
+def _names_the_matrix(adata: AnnData, outcome: str, fitted: Annotation | None) -> bool:
+    """Tell whether an outcome starts with a key for an AnnData's own modality. "X" always does: it is often in obs."""
+    key = outcome.partition(":")[0]
+    if outcome != "X" and outcome in (*adata.obs, *adata.obsm):
+        return False
+    named = plugin_for_key(key) if key else None
+    used = fitted and fitted.record["modalities"].get("", {}).get("name")
+    if named and used and named != used:
+        raise InputError(f"The data hold one modality, fitted as {used!r}. Give {key!r} as a table, or use a MuData.")
+    return key == "X" or bool(named)
+
+
 def _with_names(values: Any, slot: str) -> Outcome:
     n_columns = values.shape[1] if values.ndim > 1 else 1
     return Outcome.of(values, pd.Index([f"{slot.removeprefix('X_')}_{index + 1}" for index in range(n_columns)]))
 
 
 def _aligned(data: access.Data, values: Any) -> Outcome:
+    if isinstance(values, AnnData):
+        raise InputError("The outcome is an AnnData. Give the key of its modality, or its .to_df().")
     outcome = Outcome.of(values)
     index = getattr(values, "index", None)
     if isinstance(index, pd.Index) and not index.equals(pd.RangeIndex(data.n_obs)):
@@ -105,7 +121,7 @@ def _aligned(data: access.Data, values: Any) -> Outcome:
 
 def _modality(data: access.Data, key: str, fitted: Annotation | None, choice: ModalityChoice) -> Chosen:
     adata, rows = access.pick_modality(data, key), access.rows_in(data, key)
-    given = choice if isinstance(choice, Modality | str) else next(iter(_choices(data, choice, key)), None)
+    given = choice if isinstance(choice, Modality | str) else given_plugin(data, choice, key)
     names = unique_names(adata.var_names)
     modality, stored = None, None
     if fitted is not None and key in fitted.record["modalities"]:
@@ -123,10 +139,6 @@ def _modality(data: access.Data, key: str, fitted: Annotation | None, choice: Mo
             yield np.arange(part.start, part.stop), take_columns(values, own[columns])
 
     return Chosen(Outcome(names, measured, stream).placed(rows), key or "X", access.take_rows(covariates, rows))
-
-
-def _choices(data: access.Data, choice: ModalityChoice, key: str) -> list[str | Modality | None]:
-    return [plugin for name, plugin in as_mapping(data, choice).items() if name == key or not key]
 
 
 def _stored_covariates(

@@ -49,6 +49,11 @@ def as_mapping(data: Data, choice: ModalityChoice) -> dict[str, str | Modality |
     return chosen
 
 
+def given_plugin(data: Data, choice: ModalityChoice, key: str) -> str | Modality | None:
+    """Give the plugin that `choice` names for one modality, if any."""
+    return next((plugin for name, plugin in as_mapping(data, choice).items() if name == key or not key), None)
+
+
 def choose_modalities(data: Data, choice: ModalityChoice, preset: str) -> dict[str, Modality]:
     """Give a fresh plugin instance for each modality to be fitted."""
     chosen = {}

@@ -137,3 +137,16 @@ def test_real_oddities(real_data, file, reason, count):
     data = smo.io.read(real_data / file)
     assert smo.fit(data, labels_key="cell_type", config={"epochs": 1}).set_aside[reason] == count
     assert smo.spatial_effects(data, "rna").table["pval"].notna().mean() > 0.9
+
+
+def test_a_subset_in_which_a_modality_has_no_cell():
+    mdata = smo.datasets.simulate(300, 30, 60, n_proteins=0, missing=0.3)
+    for adata in mdata.mod.values():
+        adata.obs["kind"] = mdata.obs["cell_type"]
+    model = smo.fit(mdata, config={"epochs": 1, "progress": False})
+    part = mdata[~mdata.obs_names.isin(mdata["atac"].obs_names)].copy()
+    assert smo.spatial_effects(part, "rna", covariates="kind").table["pval"].notna().any()
+    assert smo.tl.shuffled_control(part, "rna").table["pval"].notna().any()
+    with pytest.raises(smo.InputError, match="'atac' has none of these cells"):
+        smo.spatial_effects(part, "atac")
+    assert np.isfinite(model.transform(part).obsm["X_intrinsic"]).all()

@@ -142,3 +142,47 @@ def test_values_select_by_name_position_or_mask(on_rna):
 def test_mistakes(small_fitted, outcome, options, message):
     with pytest.raises(smo.InputError, match=message):
         smo.spatial_effects(small_fitted, outcome, **options)
+
+
+def test_selections_that_are_empty_or_hold_one_cell_of_a_group(on_rna):
+    assert on_rna.values([]).shape == (3000, 0)
+    assert on_rna.values(cells=[]).shape == (0, 200)
+    assert on_rna.by_archetype([]).empty
+    lopsided = [0] * 40_000 + list(range(1, 8))
+    np.testing.assert_allclose(on_rna.values(0, lopsided)[-8:], on_rna.values(0)[:8], atol=1e-5)
+
+
+def test_a_key_given_to_an_anndata_does_not_lose_its_plugin(small_tissue):
+    keyed, plain = small_tissue["protein"].copy(), small_tissue["protein"].copy()
+    for adata, choice in ((keyed, {"adt": "protein"}), (plain, "protein")):
+        adata.obsm["spatial"] = small_tissue["rna"].obsm["spatial"]
+        adata.obs["X"] = adata.obsm["spatial"][:, 0]
+        smo.fit(adata, choice, config={"epochs": 1, "progress": False})
+    effects = smo.spatial_effects(keyed)
+    pd.testing.assert_frame_equal(effects.values(), smo.spatial_effects(plain, "adt").values())
+    assert modality_values(keyed, effects.params["outcome"], None).columns.equals(effects.features)
+    with pytest.raises(smo.InputError, match="fitted as 'protein'"):
+        smo.spatial_effects(keyed, "rna")
+
+
+def test_masked_values_are_unmeasured(small_fitted):
+    values = np.ma.masked_less(np.random.default_rng(0).normal(size=600), -1)
+    assert smo.spatial_effects(small_fitted, values).values()[0].isna().tolist() == values.mask.tolist()
+    with pytest.raises(smo.InputError, match="key of its modality"):
+        smo.spatial_effects(small_fitted, small_fitted["rna"])
+
+
+def test_a_table_in_obsm_keeps_its_names(small_fitted):
+    mdata = small_fitted.copy()
+    mdata.obsm["scores"] = modality_values(mdata, "protein", ["CD1", "CD2"])
+    assert list(smo.spatial_effects(mdata, "scores").features) == ["CD1", "CD2"]
+
+
+def test_counts_moved_to_a_layer_after_the_fit(small_fitted, caplog):
+    mdata, moved = small_fitted.copy(), {"rna": smo.modality("rna", layer="counts")}
+    effects, control = smo.spatial_effects(mdata, "rna"), smo.tl.shuffled_control(mdata, "rna")
+    mdata["rna"].layers["counts"] = mdata["rna"].X.copy()
+    mdata["rna"].X = mdata["rna"].X.log1p()
+    pd.testing.assert_frame_equal(smo.tl.shuffled_control(mdata, "rna", modalities=moved).table, control.table)
+    assert [ax.get_title().split(":")[0] for ax in smo.pl.effect(mdata, effects, "gene1").axes] == ["gene1"]
+    assert "measured=" in caplog.text

@@ -25,6 +25,11 @@ def modalities_of(data: Data) -> dict[str, AnnData]:
     raise InputError(f"Expected a MuData or an AnnData, not {type(data).__name__}. Load files with simvi_mo.io.read.")
 
 
+def populated(data: Data) -> dict[str, AnnData]:
+    """Give the modalities that have cells. A subset of a MuData keeps the others too."""
+    return {key: adata for key, adata in modalities_of(data).items() if adata.n_obs}
+
+
 def pick_modality(data: Data, name: str | None) -> AnnData:
     """Give the named modality. An AnnData answers to any name, and a lone modality to None."""
     modalities = modalities_of(data)
@@ -39,7 +44,10 @@ def pick_modality(data: Data, name: str | None) -> AnnData:
 
 def rows_in(data: Data, name: str | None) -> np.ndarray:
     """Give each cell's row in a modality, or -1 where it has none."""
-    return match_cells(data.obs_names, pick_modality(data, name).obs_names, f"modality {name!r}")
+    own = pick_modality(data, name).obs_names
+    if data.n_obs and own.empty:
+        raise InputError(f"Modality {name!r} has none of these cells. Leave it out, or use other cells.")
+    return match_cells(data.obs_names, own, f"modality {name!r}")
 
 
 def match_cells(cells: pd.Index, other: pd.Index, what: str) -> np.ndarray:
@@ -80,7 +88,7 @@ def obs_column(data: Data, key: str) -> pd.Series:
         return data.obs[key]
     modalities = modalities_of(data)
     prefix, _, rest = str(key).partition(":")
-    holders = {prefix: rest} if prefix in modalities else dict.fromkeys(modalities, key)
+    holders = {prefix: rest} if prefix in modalities else dict.fromkeys(populated(data), key)
     merged = None
     for name, column in holders.items():
         if column not in modalities[name].obs:
@@ -117,7 +125,7 @@ def obsm_values(data: Data, key: str, remedy: str = "") -> np.ndarray:
     if key in data.obsm and key not in modalities_of(data):
         return _numeric(data.obsm[key], key)
     merged = None
-    for name, adata in modalities_of(data).items():
+    for name, adata in populated(data).items():
         if key in adata.obsm:
             values = take_rows(_numeric(adata.obsm[key], key), rows_in(data, name))
             if merged is not None:
@@ -144,7 +152,7 @@ def pairwise(data: Data, key: str) -> sparse.csr_matrix:
     """Give an obsp matrix of the object or of one modality, in the object's cell order."""
     if key in data.obsp:
         return sparse.csr_matrix(data.obsp[key])
-    for name, adata in modalities_of(data).items():
+    for name, adata in populated(data).items():
         if key in adata.obsp:
             rows = rows_in(data, name)
             cells = np.flatnonzero(rows >= 0)

@@ -25,7 +25,8 @@ class Basis:
     def rows(self, cells: Any) -> np.ndarray:
         """Give the treatment, then its product with each moderator."""
         treatment, moderators = self.treatment[cells], self.moderators[cells]
-        return np.hstack([treatment, (moderators[:, :, None] * treatment[:, None]).reshape(len(treatment), -1)])
+        products = moderators[:, :, None] * treatment[:, None]
+        return np.hstack([treatment, products.reshape(len(treatment), moderators.shape[1] * treatment.shape[1])])
 
     def grams(self, n_classes: int, cells: np.ndarray) -> np.ndarray:
         """Give the Gram matrix of `rows` within each class."""
@@ -40,7 +41,7 @@ class Basis:
     def effects(self, cells: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Give cells × features from (classes, then moderators) × directions × features."""
         effects = zeros(len(cells), coefficients.shape[2])
-        for code, own in levels(self.classes[cells]):
+        for code, own in levels(self.classes[cells]) if effects.numel() else []:
             slopes = torch.from_numpy(self.stacked(coefficients, code))
             for part in np.array_split(np.arange(len(cells))[own], len(cells) // 32_768 + 1):
                 effects.index_copy_(0, torch.from_numpy(part), torch.from_numpy(self.rows(cells[part])) @ slopes)

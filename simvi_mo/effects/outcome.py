@@ -40,6 +40,7 @@ class Outcome:
             if text := [name for name, dtype in values.dtypes.items() if dtype.kind not in "biuf"]:
                 raise InputError(f"The outcome's columns {text[:3]} are not numeric. Drop them, or use pd.get_dummies.")
             values = values.to_numpy(np.float64, na_value=np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan) if np.ma.isMaskedArray(values) else values
         values = sparse.csr_matrix(values) if sparse.issparse(values) else np.asarray(values)
         values = values[:, None] if values.ndim == 1 else values
         if values.ndim != 2 or values.dtype.kind not in "biuf" or 0 in values.shape:

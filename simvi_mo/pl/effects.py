@@ -18,6 +18,7 @@ from simvi_mo.outcomes import modality_values
 from simvi_mo.pl.colouring import Color, Scale, cell_values
 from simvi_mo.pl.mosaic import Mosaic, Sections
 from simvi_mo.pl.style import CALLS, HALO, Panels, legend, literal, panels, with_call
+from simvi_mo.progress import logger
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -47,16 +48,18 @@ def effect(
     feature
         A name in ``effects.features``.
     measured
-        The feature's values, if the outcome was a table or an array. Without them, only the effect is drawn.
+        The feature's values, if `data` do not hold them as they were. Without them, only the effect is drawn.
     ax
         An Axes for each panel.
     """
-    layers = {}
+    layers, values = {}, _numbers(data, effects.values([feature]).iloc[:, 0])
     if measured is None and (outcome := effects.params.get("outcome")) is not None:
-        measured = modality_values(data, outcome, [feature], fit_key=effects.params["fit_key"]).iloc[:, 0]
+        try:
+            measured = modality_values(data, outcome, [feature], fit_key=effects.params["fit_key"]).iloc[:, 0]
+        except InputError:
+            logger.warning("The outcome has changed or moved, so only its effect is drawn. Pass it as measured=.")
     if measured is not None:
         layers[f"{literal(feature)}: measured"] = Scale.of(_numbers(data, measured))
-    values = _numbers(data, effects.values([feature]).iloc[:, 0])
     flagged = _numbers(data, effects.flagged) == 1
     scale = Scale.of(np.where(flagged, np.nan, values), diverging=True)
     scale.set_apart, scale.reason = flagged, _UNIDENTIFIED

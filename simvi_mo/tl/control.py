@@ -12,11 +12,12 @@ from anndata import AnnData
 from mudata import MuData
 
 from simvi_mo.annotation import read_annotation
-from simvi_mo.arrays import cross
+from simvi_mo.arrays import cross, shuffle_within
 from simvi_mo.config import Config
 from simvi_mo.data import access
 from simvi_mo.data.layout import Keys
 from simvi_mo.io.compat import without_pulling
+from simvi_mo.tl.inputs import as_list
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -51,13 +52,13 @@ def shuffled_control(
     from simvi_mo.estimation import spatial_effects
     from simvi_mo.fitting import fit
     from simvi_mo.plugin import lifecycle
+    from simvi_mo.selection import given_plugin
 
     fitted = read_annotation(data, fit_key)
     params, cells = fitted.params, fitted.cells
     kinds = [access.categories(data, within).codes] if within else [cells["label"].cat.codes, cells["group"]]
     strata = cross(*map(np.asarray, [cells["library"].cat.codes, cells["batch"].cat.codes, *kinds]))
-    source = np.empty(data.n_obs, int)
-    source[np.argsort(strata, kind="stable")] = np.lexsort((np.random.default_rng(seed).random(data.n_obs), strata))
+    source = shuffle_within(strata, seed)
 
     control = _sharing_matrices(data)
     keys = {field.name: params[field.name] for field in fields(Keys)}
@@ -66,14 +67,18 @@ def shuffled_control(
     if keys["graph_key"]:
         control.obsp[keys["graph_key"]] = access.pairwise(data, keys["graph_key"])[source][:, source]
     described = list(fitted.record["modalities"].items())[: fitted.record["n_trained"]]
-    modalities = {key: lifecycle.restore(description, key) for key, description in described}
+    modalities = {
+        key: lifecycle.restore(description, key, given_plugin(data, options.get("modalities"), key))
+        for key, description in described
+        if key in access.populated(data)
+    }
     config = {field.name: params[field.name] for field in fields(Config)} | {"one_tissue": True}
     fit(control, modalities, **keys, preset=params["preset"], config=config, seed=params["seed"])
 
     # The refit's groups differ a little from these, so the kinds that kept their places are named.
     control.obs["shuffled within"] = pd.Categorical(cross(*map(np.asarray, kinds)))
-    given = options.pop("covariates", None) or []
-    covariates = [*([given] if isinstance(given, str) else given), "shuffled within"]
+    given = options.pop("covariates", None)
+    covariates = [*as_list([] if given is None else given), "shuffled within"]
     return spatial_effects(control, outcome, covariates=covariates, seed=seed, **options)
 
 

@@ -61,7 +61,7 @@ def ligand_receptor_strength(
     if n_skipped := len(listed) - len(known):
         logger.warning(f"Skipped {n_skipped:,} of {len(listed):,} pairs, as one of their genes was not measured.")
     known = known.drop_duplicates()
-    values = modality_values(data, modality, list(pd.unique(known.to_numpy().ravel())))
+    values = modality_values(data, modality, list(pd.unique(known.to_numpy().ravel())), fit_key=fit_key)
     neighbours = (pairwise(data, Slots(fit_key).graph) != 0).astype(np.float32)
     ligands = values[known["ligand"].unique()]
     n_measured = neighbours @ ligands.notna().to_numpy(np.float32)
