@@ -37,8 +37,8 @@ class Config:
     group_prior
         Whether each identity group has its own prior mean.
     penalty, penalty_weight
-        What keeps space out of the intrinsic embedding: its mean R² on the treatment ``"within_group"``, or the paper's
-        ``"mmd"`` or ``"mi"``. The weight defaults to 10, 1000 and 5 for these.
+        What keeps space out of the intrinsic embedding: ``"within_group"``, its mean R² on the response directions, or
+        the paper's ``"mmd"`` or ``"mi"``. The weight defaults to 10, 1000 and 5 for these.
     anchor_weight
         How firmly the embeddings must keep the axes that tell fine cell states apart.
     intrinsic_kl_weight, spatial_kl_weight, anneal_share

@@ -10,7 +10,7 @@ from simvi_mo.model.batch import Batch
 from simvi_mo.model.network import Network
 
 PENALTY_WEIGHTS = {"within_group": 10.0, "mmd": 1000.0, "mi": 5.0}
-_LABEL_WEIGHT, _ANCHOR_SCALE = 5.0, 1.0
+_LABEL_WEIGHT = 5.0
 
 
 @dataclass
@@ -47,7 +47,7 @@ def objective(network: Network, batch: Batch, weights: Tensor, ramp: float, perm
     total = reconstruction @ weights + ramp * (regulariser + penalty_weight * penalty)
     if config.anchor_weight:
         # A fixed map from z, so that distances in it follow the anchor's.
-        restored = _ANCHOR_SCALE * z[:, : batch.anchor.shape[1]] + network.anchor(s)
+        restored = z[:, : batch.anchor.shape[1]] + network.anchor(s)
         total = total + config.anchor_weight * 0.5 * (restored - batch.anchor).square().sum(1).mean()
     if network.classifier is not None:
         misfit = cross_entropy(network.classifier(z), batch.label, ignore_index=-1, reduction="sum")

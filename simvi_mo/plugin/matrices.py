@@ -67,7 +67,7 @@ def _product(values: Matrix, right: torch.Tensor) -> torch.Tensor:
 
 
 def _tensor(values: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.require(values, np.float32, "CW"))
+    return torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
 
 
 def leading_components(
