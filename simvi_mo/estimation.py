@@ -56,8 +56,8 @@ def spatial_effects(
         slopes of their own. Library, batch, depth and the fit's labels are always adjusted for.
     mode
         ``"shrunk"``, or the paper's ``"joint"`` or ``"individual"`` regression on archetypes of ``X_spatial``. The
-        default is ``"individual"`` after a fit with the paper preset, and otherwise ``"shrunk"``. P-values and
-        intervals are the same in all.
+        default is ``"individual"`` after a fit with the paper preset, and otherwise ``"shrunk"``. P-values are
+        the same in all.
     n_archetypes
         By default, chosen from the spread of the surroundings.
     positivity_filter
@@ -91,8 +91,17 @@ def spatial_effects(
     )
 
 
-def pose(data: access.Data, fitted: Annotation, chosen: Chosen, covariates: Sequence[str], seed: int) -> Problem:
+def pose(
+    data: access.Data,
+    fitted: Annotation,
+    chosen: Chosen,
+    covariates: Sequence[str],
+    seed: int,
+    within: Sequence[np.ndarray] = (),
+) -> Problem:
+    """Gather what the engine needs. `within` holds further codes, which count as categorical covariates."""
     cells, (labels, numbers) = fitted.cells, read_covariates(data, covariates)
+    labels += within
     group, label = cells["group"].to_numpy(), cells["label"].cat.codes.to_numpy()
     known = cross(cells["library"].cat.codes.to_numpy(), cells["batch"].cat.codes.to_numpy(), label, *labels)
     strata, family = cross(known, group), fitted.record["families"][group]

@@ -66,3 +66,12 @@ def test_the_shuffled_control_finds_nothing_and_writes_nothing(trained, within):
     assert list(trained.obs) == columns
     for slot in before.obsm:
         np.testing.assert_array_equal(trained.obsm[slot], before.obsm[slot])
+
+
+def test_compare_takes_many_numbered_patients_for_labels(small_fitted):
+    mdata = small_fitted.copy()
+    mdata.obs["patient"] = np.minimum(np.arange(600) // 140 * 10, 40) + np.arange(600) % 40 * (np.arange(600) >= 560)
+    mdata.obs["condition"], mdata.obs["name"] = mdata.obs["patient"] >= 20, mdata.obs["patient"].astype("category")
+    effects = smo.spatial_effects(mdata, "protein")
+    by_name = smo.tl.compare(mdata, effects, sample_key="name", condition_key="condition")
+    np.testing.assert_allclose(smo.tl.compare(mdata, effects, **KEYS)["pval"], by_name["pval"])

@@ -84,8 +84,9 @@ def compare(
 
     fitted = read_annotation(data, effects.params.get("fit_key"))
     chosen = choose_outcome(data, outcome, fitted, modalities, list(effects.features))
-    adjusted = [*effects.params.get("covariates", []), sample_key, condition_key]
-    sizes = effect_sizes(pose(data, fitted, chosen, adjusted, effects.params["seed"]), sample_of)
+    covariates, seed = effects.params.get("covariates", []), effects.params["seed"]
+    problem = pose(data, fitted, chosen, covariates, seed, within=[patients.codes, conditions.codes])
+    sizes = effect_sizes(problem, sample_of)
     before, after = pd.DataFrame(sizes[~is_group]), pd.DataFrame(sizes[is_group])
     pval = _paired(after - before) if len(first) > n_patients else _unpaired(before, after)
     columns = {"size_reference": before.mean(), "size_group": after.mean(), "difference": after.mean() - before.mean()}
