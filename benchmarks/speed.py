@@ -103,8 +103,10 @@ def scvi(seeds):
     import scvi
 
     adata, found = smo.io.read(tissue_file(cells=56_761, genes=960, seed=seeds[0])), {}
+    few = adata[:500].copy()
+    scvi.model.SCVI.setup_anndata(few)
+    scvi.model.SCVI(few).train(1, enable_progress_bar=False)
     scvi.model.SCVI.setup_anndata(adata)
-    scvi.model.SCVI(adata[:500].copy()).train(1, enable_progress_bar=False)
     with timed(found, "two_epochs"):
         scvi.model.SCVI(adata).train(2, enable_progress_bar=False)
     epochs = round(20_000 / adata.n_obs * 400)

@@ -109,7 +109,8 @@ def read_annotation(data: Data, key_added: str | None = None) -> Annotation:
     if table.shape[1] != len(record["columns"]) or (table[:, -1] != record["fit_id"]).any():
         raise mixed
     cells = pd.DataFrame(table[:, :-2], data.obs_names, record["columns"][:-2])
-    cells = cells.astype({"tile": int, "group": int, "has_neighbours": bool})
+    for name, kind in {"tile": int, "group": int, "has_neighbours": bool}.items():
+        cells[name] = cells[name].astype(kind)  # one at a time, which does not copy the rest
     for name, levels in record["levels"].items():
         cells[name] = pd.Categorical.from_codes(cells[name].to_numpy(int), levels)
     annotation = Annotation(intrinsic, spatial, niche, treatment, cells, record)

@@ -123,7 +123,8 @@ def pose(
     problem = Problem(data.obs_names.copy(), chosen.outcome, sample, placed, fitted.treatment, group, inflation)
     if (wider := cross(known, family)).max() < strata.max() or len(inflation):
         classes = merge_into_classes(family, label, *labels)
-        problem.stricter = replace(sample, strata=wider, classes=classes, treatment=fitted.held_out_treatment)
+        unused = dict.fromkeys(["intrinsic", "neighbour_intrinsic"], fitted.intrinsic[:, :0])
+        problem.stricter = replace(sample, strata=wider, classes=classes, treatment=fitted.held_out_treatment, **unused)
     return problem
 
 
