@@ -83,3 +83,10 @@ def regress(design: np.ndarray, values: np.ndarray) -> np.ndarray:
 def by_size(clusters: np.ndarray) -> np.ndarray:
     """Renumber clusters from the largest."""
     return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]
+
+
+def inverse_map(rows: np.ndarray, size: int) -> np.ndarray:
+    """Give, for each number below `size`, its position in `rows`. Both use -1 for none."""
+    position = np.full(size + 1, -1)
+    position[rows] = np.arange(len(rows))
+    return position[:-1]

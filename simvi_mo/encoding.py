@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from simvi_mo.arrays import inverse_map
 from simvi_mo.config import Config
 from simvi_mo.data.measurements import Measurements
 from simvi_mo.errors import InputError
@@ -80,8 +81,7 @@ def _read(
     source: Source, compression: Compression, profiles: Profiles, index: int, covariates: np.ndarray, keep_inputs: bool
 ) -> tuple[list[sparse.csr_matrix], dict[str, np.ndarray]]:
     measurements, modality = source.measurements, source.measurements.modality
-    cell_of_row = np.full(measurements.n_rows + 1, -1)
-    cell_of_row[source.rows] = np.arange(len(source.rows))
+    cell_of_row = inverse_map(source.rows, measurements.n_rows)
     kept, named = [], []
     for rows, chunk in measurements.chunks():
         modality.validate(chunk)
@@ -109,8 +109,7 @@ def load_targets(source: Source, cells: np.ndarray) -> Targets:
     cells = cells[np.argsort(source.rows[cells])]
     n_pieces = int(len(cells) * measurements.values_per_row / 8e6) + 1
     parts = [modality.target(measurements.read(source.rows[piece])) for piece in np.array_split(cells, n_pieces)]
-    row = np.full(len(source.rows), -1)
-    row[cells] = np.arange(len(cells))
+    row = inverse_map(cells, len(source.rows))
     return Targets(
         {name: stack([part.pop(name) for part in parts]) for name in list(parts[0])}, row, modality.sparse_targets
     )

@@ -31,3 +31,9 @@ def not_found(name: object, where: str, choices: Iterable[object], remedy: str =
     else:
         hint = "It is empty."
     return InputError(f"{name!r} is not in {where}. {hint} {remedy}".rstrip())
+
+
+def require_effects(given: object) -> None:
+    """Go by its methods, since importing the class would import torch."""
+    if not hasattr(given, "by_archetype"):
+        raise InputError(f"Expected the result of spatial_effects, not {type(given).__name__}. Pass it as it is.")

@@ -11,11 +11,12 @@ import pandas as pd
 from anndata import AnnData
 
 from simvi_mo.annotation import Annotation, read_annotation
+from simvi_mo.arrays import inverse_map
 from simvi_mo.data import access
 from simvi_mo.data.measurements import Measurements, unique_names
 from simvi_mo.effects.outcome import Chunk, Outcome, take_columns
-from simvi_mo.effects.result import positions
 from simvi_mo.errors import InputError, not_found
+from simvi_mo.lookup import positions
 from simvi_mo.plugin import Modality, lifecycle
 from simvi_mo.selection import ModalityChoice, choose_modalities, given_plugin, plugin_for_key
 from simvi_mo.slots import Slots
@@ -146,10 +147,9 @@ def _stored_covariates(
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Give the fit's covariates and mask by the modality's rows, or None if its values or features changed since."""
     modality, key = measurements.modality, measurements.key
-    cell_of_row = np.full(measurements.n_rows + 1, -1)
-    cell_of_row[rows] = np.arange(len(rows))
-    covariates = access.take_rows(fitted.covariates(key), cell_of_row[:-1])
-    measured = access.take_rows(fitted.observed(key), cell_of_row[:-1], False)
+    cell_of_row = inverse_map(rows, measurements.n_rows)
+    covariates = access.take_rows(fitted.covariates(key), cell_of_row)
+    measured = access.take_rows(fitted.observed(key), cell_of_row, False)
     if not names.isin(modality.features).all():
         return None
     probed = np.flatnonzero(measured)[:300]

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 CORE = sorted((ROOT / "simvi_mo").rglob("*.py"))
 PLUGINS = [path for path in sorted((ROOT / "plugins").rglob("*.py")) if not {"tests", "build"} & set(path.parts[-4:])]
 
-UTILITIES = {"arrays", "config", "errors", "progress", "slots", "stats", "storage", "version"}
+UTILITIES = {"arrays", "config", "errors", "lookup", "progress", "slots", "stats", "storage", "version"}
 LAYERS = ["plugin", "data", "linear", "model", "training", "effects", "regulatory", "io"]
 FRONT_ENDS = {"cli", "datasets", "pl", "report", "scaffold", "testing", "__init__", "__main__"}
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from simvi_mo.arrays import chunks
+from simvi_mo.arrays import chunks, inverse_map
 from simvi_mo.errors import InputError
 from simvi_mo.plugin.matrices import Matrix, dense
 
@@ -64,8 +64,7 @@ class Outcome:
 
     def placed(self, rows: np.ndarray) -> Outcome:
         """Renumber the cells: cell i is this outcome's row ``rows[i]``, or unmeasured for -1."""
-        cell_of_row = np.full(len(self.measured) + 1, -1)
-        cell_of_row[rows] = np.arange(len(rows))
+        cell_of_row = inverse_map(rows, len(self.measured))
 
         def stream(columns: np.ndarray) -> Iterator[Chunk]:
             for own_rows, values in self.stream(columns):

@@ -10,12 +10,13 @@ import pandas as pd
 import psutil
 from scipy.special import stdtrit
 
-from simvi_mo.arrays import chunks, fix_signs, gram, subsample
+from simvi_mo.arrays import chunks, fix_signs, gram, inverse_map, subsample
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.contrasts import Contrasts
 from simvi_mo.effects.design import Basis
 from simvi_mo.effects.positivity import Positivity
-from simvi_mo.errors import InputError, not_found
+from simvi_mo.errors import InputError
+from simvi_mo.lookup import positions
 from simvi_mo.storage import PathLike, read_archive, write_archive
 
 MIN_GROUP_CELLS = 20
@@ -105,7 +106,7 @@ class Effects:
         columns, chosen = positions(self.features, features, "features"), positions(self.cells, cells, "cells")
         if (size := 4 * len(columns) * len(chosen)) > psutil.virtual_memory().total / 2:
             raise InputError(f"These effects would take {size / 2**30:,.0f} GB. Ask for fewer features or cells.")
-        rows = self._row_of_cell()[chosen]
+        rows = inverse_map(self._rows, len(self.cells))[chosen]
         values = self._basis.effects(rows, (self._coefficients[:, :, columns] * self._scale[columns]).astype("f"))
         values[rows < 0] = np.nan
         for at in np.flatnonzero(np.isin(columns, list(self._gaps))):
@@ -183,11 +184,6 @@ class Effects:
             path, "effects", {name.lstrip("_"): value for name, value in (vars(self) | parts | names).items()}
         )
 
-    def _row_of_cell(self) -> np.ndarray:
-        row = np.full(len(self.cells), -1)
-        row[self._rows] = np.arange(len(self._rows))
-        return row
-
     def _per_cell(self, labels: Any) -> pd.Categorical:
         if (
             isinstance(labels, pd.Series)
@@ -210,25 +206,3 @@ def load_effects(path: PathLike) -> Effects:
     effects = Effects(**saved | parts)
     effects.features = pd.Index(stored["features"])
     return effects
-
-
-def positions(index: pd.Index, chosen: Any, what: str) -> np.ndarray:
-    """Find entries that are given by name, position, slice or mask; all for None."""
-    everything = np.arange(len(index))
-    if chosen is None or isinstance(chosen, slice):
-        return everything[chosen or slice(None)]
-    wanted = pd.Index(list(chosen) if pd.api.types.is_list_like(chosen) else [chosen])
-    if wanted.dtype == bool:
-        if isinstance(chosen, pd.Series) and not chosen.index.equals(index) and chosen.index.isin(index).all():
-            return positions(index, chosen.index[chosen.to_numpy(bool)], what)
-        if len(wanted) != len(index):
-            raise InputError(
-                f"The mask has {len(wanted):,} entries for {len(index):,} {what}. Give one each, or names."
-            )
-        return everything[wanted.to_numpy()]
-    if wanted.dtype.kind in "iu" and index.dtype.kind not in "iu" and wanted.isin(everything).all():
-        return wanted.to_numpy()
-    found = index.get_indexer_for(wanted)
-    if (found < 0).any():
-        raise not_found(wanted[~wanted.isin(index)][0], f"the {what}", index[:20_000])
-    return found

@@ -15,7 +15,7 @@ from matplotlib import pyplot as plt
 
 from simvi_mo.data.access import Data, obs_keys
 from simvi_mo.effects import Effects
-from simvi_mo.errors import InputError
+from simvi_mo.errors import InputError, require_effects
 from simvi_mo.report import sections
 from simvi_mo.report.blocks import Section
 from simvi_mo.report.methods import methods
@@ -108,6 +108,5 @@ def write_study(study: Study, path: PathLike, title: str) -> None:
 def _by_name(effects: Effects | Mapping[str, Effects], name: str) -> dict[str, Effects]:
     named = dict(effects) if isinstance(effects, Mapping) else {name: effects}
     for each in named.values():
-        if not isinstance(each, Effects):
-            raise InputError(f"Expected the result of spatial_effects, not {type(each).__name__}. Pass it as it is.")
+        require_effects(each)
     return named

@@ -12,9 +12,10 @@ import pandas as pd
 from simvi_mo.annotation import read_annotation
 from simvi_mo.arrays import by_size
 from simvi_mo.data.access import Data, coordinates, match_cells, obs_column
-from simvi_mo.errors import InputError
+from simvi_mo.errors import InputError, require_effects
+from simvi_mo.lookup import as_list
 from simvi_mo.progress import progress
-from simvi_mo.tl.inputs import Selection, as_list, select_cells
+from simvi_mo.tl.inputs import Selection, select_cells
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -149,8 +150,7 @@ def effect_profiles(
 
 def effect_rows(data: Data, effects: Effects, cells: Selection | None) -> np.ndarray:
     """Give each cell's row in `effects`, or -1 if it has none or is not chosen."""
-    if not hasattr(effects, "embedding"):
-        raise InputError(f"Expected the result of spatial_effects, not {type(effects).__name__}. Pass it as it is.")
+    require_effects(effects)
     return np.where(select_cells(data, cells), match_cells(data.obs_names, effects.cells, "the effects"), -1)
 
 

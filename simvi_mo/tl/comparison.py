@@ -11,7 +11,7 @@ from scipy import stats
 from simvi_mo.annotation import read_annotation
 from simvi_mo.arrays import cross
 from simvi_mo.data.access import Data, categories
-from simvi_mo.errors import InputError
+from simvi_mo.errors import InputError, require_effects
 from simvi_mo.stats import adjust_pvalues
 from simvi_mo.tl.inputs import Selection, has_label, select_cells
 
@@ -56,13 +56,11 @@ def compare(
     and the ``call`` of `effects`.
     """
     # Here, so that the other tools do not import torch.
-    from simvi_mo.effects import Effects
     from simvi_mo.effects.by_sample import effect_sizes
     from simvi_mo.estimation import pose
     from simvi_mo.outcomes import choose_outcome
 
-    if not isinstance(effects, Effects):
-        raise InputError(f"Expected the result of spatial_effects, not {type(effects).__name__}. Pass it as it is.")
+    require_effects(effects)
     if outcome is None and (outcome := effects.params["outcome"]) is None:
         raise InputError("These effects were estimated on values that you passed. Pass them again as outcome=.")
     patients, conditions = categories(data, sample_key), categories(data, condition_key)

@@ -17,7 +17,7 @@ from simvi_mo.config import Config
 from simvi_mo.data import access
 from simvi_mo.data.layout import Keys
 from simvi_mo.io.compat import without_pulling
-from simvi_mo.tl.inputs import as_list
+from simvi_mo.lookup import as_list
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects

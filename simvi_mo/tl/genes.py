@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 import pandas as pd
 
 from simvi_mo.data.access import Data, pick_modality
+from simvi_mo.lookup import as_list
 from simvi_mo.regulatory.genes import genes_at_peaks
 from simvi_mo.regulatory.pathways import over_representation, read_gene_sets
 from simvi_mo.regulatory.peaks import locate_peaks
 from simvi_mo.storage import PathLike
-from simvi_mo.tl.inputs import as_list, peak_modality
+from simvi_mo.tl.inputs import peak_modality
 
 
 def peak_genes(data: Data, gtf: PathLike, *, modality: str | None = None) -> pd.DataFrame:

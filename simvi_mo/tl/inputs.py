@@ -10,35 +10,13 @@ from anndata import AnnData
 
 from simvi_mo.data.access import Data, categories, modalities_of, pick_modality
 from simvi_mo.errors import InputError, not_found
+from simvi_mo.lookup import as_list, select
 from simvi_mo.regulatory.contrast import row_blocks
 from simvi_mo.regulatory.peaks import coordinate_columns, named_as_peaks
 from simvi_mo.slots import Slots
 
 #: Names, a boolean mask, or for cells ``{"cell_type": "tumour"}`` with one value or a list per obs column.
 Selection: TypeAlias = Iterable[Any] | Mapping[str, Any]
-
-
-def as_list(values: Any) -> list[Any]:
-    return list(values) if pd.api.types.is_list_like(values) else [values]
-
-
-def select(index: pd.Index, chosen: Iterable[Any], what: str) -> np.ndarray:
-    """Mark the entries of `index` that are given by name or by a mask."""
-    if isinstance(chosen, pd.DataFrame):
-        raise InputError(f"Give the {what} as names, not as a table: pass its .index.")
-    values = pd.Series(as_list(chosen), dtype=object)
-    if pd.api.types.infer_dtype(values) == "boolean":
-        if isinstance(chosen, pd.Series) and chosen.index.dtype.kind not in "iu" and not chosen.index.equals(index):
-            return select(index, chosen.index[chosen.to_numpy(bool, na_value=False)], what)
-        if len(values) != len(index):
-            raise InputError(
-                f"The mask has {len(values):,} entries for {len(index):,} {what}. Give one each, or names."
-            )
-        return values.to_numpy(bool, na_value=False)
-    if not (known := values.isin(index)).all():
-        remedy = f"{(~known).sum():,} of the {len(known):,} given are absent: spell them as the data do."
-        raise not_found(values[~known].iloc[0], f"the {what}", index[:20_000], remedy)
-    return index.isin(values)
 
 
 def has_label(labels: pd.Categorical, wanted: Any, key: str) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from simvi_mo.data.access import Data, categories, obs_column, pick_modality
 from simvi_mo.errors import InputError
+from simvi_mo.lookup import as_list
 from simvi_mo.progress import logger, progress
 from simvi_mo.regulatory.contrast import TooFewError
 from simvi_mo.regulatory.enrichment import enrichment
@@ -20,7 +21,6 @@ from simvi_mo.tl.clusters import states
 from simvi_mo.tl.genes import peak_genes
 from simvi_mo.tl.inputs import (
     Selection,
-    as_list,
     column_totals,
     match_genes,
     modality_with,

@@ -1,0 +1,41 @@
+"""Find the cells or features that a user chose."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simvi_mo.errors import InputError, not_found
+
+
+def as_list(values: Any) -> list[Any]:
+    return list(values) if pd.api.types.is_list_like(values) else [values]
+
+
+def positions(index: pd.Index, chosen: Any, what: str) -> np.ndarray:
+    """Find entries that are given by name, position, slice or mask; all for None."""
+    everything = np.arange(len(index))
+    if chosen is None or isinstance(chosen, slice):
+        return everything[chosen or slice(None)]
+    if isinstance(chosen, pd.DataFrame):
+        raise InputError(f"Give the {what} as names, not as a table: pass its .index.")
+    wanted = pd.Index(as_list(chosen))
+    if pd.api.types.infer_dtype(wanted) == "boolean":
+        mask = wanted.to_numpy(bool, na_value=False)
+        named = isinstance(chosen, pd.Series) and (chosen.index.dtype.kind in "iu") == (index.dtype.kind in "iu")
+        if named and not chosen.index.equals(index):
+            return positions(index, chosen.index[mask], what)
+        if len(mask) != len(index):
+            raise InputError(f"The mask has {len(mask):,} entries for {len(index):,} {what}. Give one each, or names.")
+        return everything[mask]
+    if wanted.dtype.kind in "iu" and index.dtype.kind not in "iu" and wanted.isin(everything).all():
+        return wanted.to_numpy()
+    if len(absent := wanted[~wanted.isin(index)]):
+        remedy = f"{len(absent):,} of the {len(wanted):,} given are absent: spell them as the data do."
+        raise not_found(absent[0], f"the {what}", index[:20_000], remedy)
+    return index.get_indexer_for(wanted)
+
+
+def select(index: pd.Index, chosen: Any, what: str) -> np.ndarray:
+    """Give `positions` as a mask."""
+    return np.bincount(positions(index, chosen, what), minlength=len(index)) > 0
