@@ -1,8 +1,7 @@
-"""Draw docs/figures/overview.png from the STARmap sections of mouse prefrontal cortex.
+"""Draw docs/figures/overview.png: SIMVI_MO_DATA=FOLDER python benchmarks/figure.py.
 
-SIMVI_MO_DATA=FOLDER python benchmarks/figure.py
-
-The data are from Wang et al. (2018), as distributed with BASS. Neither their cell types nor their layers are used.
+The cortex is from Wang et al. (2018), as distributed with BASS; its labels are not used. The breast tumour and its cell
+types are from Janesick et al. (2023) and 10x Genomics. The gene shown is its strongest response.
 """
 
 import io
@@ -17,24 +16,25 @@ from PIL import Image
 import simvi_mo as smo
 
 PATH = Path(__file__).parents[1] / "docs" / "figures" / "overview.png"
-GENE = "Etv1"  # of the strongest responses, one with a clear pattern
 
 
 def main():
     matplotlib.use("agg")
-    adata = smo.io.read(Path(os.environ["SIMVI_MO_DATA"]) / "starmap_mpfc.h5ad")
-    smo.fit(adata, library_key="section")
-    smo.tl.niches(adata, 4)
-    fx = smo.spatial_effects(adata)
+    folder = Path(os.environ["SIMVI_MO_DATA"])
+    cortex, tumour = (smo.io.read(folder / f"{name}.h5ad") for name in ("starmap_mpfc", "xenium_breast"))
+    smo.fit(cortex, library_key="section")
+    smo.tl.niches(cortex)
+    smo.fit(tumour)
+    effects = smo.spatial_effects(tumour, covariates=["cell_type"])
+    gene = effects.table.query("call == 'response'")["r2_spatial"].idxmax()
 
-    figure, axes = plt.subplots(3, figsize=(9, 6), layout="constrained")
-    figure.get_layout_engine().set(hspace=0.08)
-    smo.pl.niches(adata, ax=axes[0]).set_title("Niches, found without labels", fontsize=11)
-    smo.pl.effect(adata, fx, GENE, ax=axes[1:])
+    figure, axes = plt.subplot_mosaic("aa;bc", figsize=(9, 6.2), height_ratios=[1, 2], layout="constrained")
+    smo.pl.niches(cortex, ax=axes["a"]).set_title("Niches, found without labels", fontsize=11)
+    smo.pl.effect(tumour, effects, gene, ax=[axes["b"], axes["c"]])
     drawn = io.BytesIO()
-    figure.savefig(drawn, dpi=150, bbox_inches="tight")
+    figure.savefig(drawn, dpi=130, bbox_inches="tight")
     Image.open(drawn).convert("RGB").quantize(256, dither=Image.Dither.NONE).save(PATH, optimize=True)
-    print(json.dumps({"gene": GENE, **fx.table.loc[GENE, ["call", "qval"]], "kb": round(PATH.stat().st_size / 1000)}))
+    print(json.dumps({"gene": gene, "kb": round(PATH.stat().st_size / 1000)}))
 
 
 if __name__ == "__main__":
