@@ -173,7 +173,7 @@ def _separate(
         surroundings = Surroundings.fit(profiles, group, strata, centroids, variance, layout.neighbours, seed)
         strong = np.flatnonzero(surroundings.strength > STRONG_RESPONSE)
         treatment = surroundings.treatment(profiles, group, layout.neighbours)[np.ix_(rows, strong)]
-        parent = groups_to_merge(profiles.scores[rows], treatment, group[rows], len(centroids))
+        parent = groups_to_merge(profiles.scores[rows], treatment, group[rows], identity.families())
         if parent.max() + 1 == len(centroids):
             return identity, surroundings, group
         identity = identity.merged(parent)
