@@ -21,7 +21,7 @@ from mudata import MuData
 from sklearn.cluster import KMeans
 
 import simvi_mo as smo
-from simvi_mo.linear.clustering import leiden
+from simvi_mo._utils.clustering import leiden
 
 RELEASE = "JASPAR2020"
 PLANTED = {"CTCF": "MA0139.1", "SOX10": "MA0442.2", "MITF": "MA0620.3", "IRF1": "MA0050.2", "TEAD1": "MA0090.3"}

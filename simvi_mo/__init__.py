@@ -10,22 +10,21 @@ if TYPE_CHECKING:
     from simvi_mo import datasets, effects, io, pl, plugin, report, testing, tl
     from simvi_mo.config import Config
     from simvi_mo.effects import Effects, load_effects
-    from simvi_mo.estimation import spatial_effects
-    from simvi_mo.fitted import Model, load
-    from simvi_mo.fitting import fit
+    from simvi_mo.fitting import Model, fit, load
     from simvi_mo.plugin import modality
+    from simvi_mo.tl.effects import spatial_effects
 
 # Resolved on first use, so that importing the package does not import torch.
 _SUBMODULES = {"datasets", "effects", "io", "pl", "plugin", "report", "testing", "tl"}
 _HOMES = {
     "Config": "config",
     "Effects": "effects",
-    "Model": "fitted",
+    "Model": "fitting",
     "fit": "fitting",
-    "load": "fitted",
+    "load": "fitting",
     "load_effects": "effects",
     "modality": "plugin",
-    "spatial_effects": "estimation",
+    "spatial_effects": "tl.effects",
 }
 
 __all__ = [

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import simvi_mo as smo
-from simvi_mo.slots import FORMAT_VERSION
-from simvi_mo.storage import FORMAT_VERSIONS
+from simvi_mo._utils.archives import FORMAT_VERSIONS
+from simvi_mo.data.slots import FORMAT_VERSION
 
 FOLDERS = sorted((Path(__file__).parent / "formats").glob("v*"))
 each_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

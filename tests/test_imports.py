@@ -14,9 +14,12 @@ ROOT = Path(__file__).parents[1]
 CORE = sorted((ROOT / "simvi_mo").rglob("*.py"))
 PLUGINS = [path for path in sorted((ROOT / "plugins").rglob("*.py")) if not {"tests", "build"} & set(path.parts[-4:])]
 
-UTILITIES = {"arrays", "config", "errors", "lookup", "progress", "slots", "stats", "storage", "version"}
-LAYERS = ["plugin", "data", "linear", "model", "training", "effects", "regulatory", "io"]
-FRONT_ENDS = {"cli", "datasets", "pl", "report", "scaffold", "testing", "__init__", "__main__"}
+#: Each part may import only from those before it.
+LAYERS = [
+    "version", "errors", "config", "diagnostics", "_utils", "plugin", "data", "closed_form", "vae", "effects",
+    "differential", "regulatory", "fitting", "io", "tl", "pl", "report", "datasets", "testing", "__init__", "cli",
+    "__main__",
+]  # fmt: skip
 
 
 def imported(path):
@@ -32,12 +35,6 @@ def imported(path):
 
 def part_of(path):
     return path.relative_to(ROOT / "simvi_mo").parts[0].removesuffix(".py")
-
-
-def rank(part):
-    if part in UTILITIES:
-        return -1
-    return LAYERS.index(part) if part in LAYERS else len(LAYERS) + (part in FRONT_ENDS)
 
 
 def test_the_core_imports_no_plugin():
@@ -58,14 +55,14 @@ def test_imports_point_up_the_layers():
         (str(path.relative_to(ROOT)), name)
         for path in CORE
         for name in imported(path)
-        if name.startswith("simvi_mo.") and rank(name.split(".")[1]) > rank(part_of(path))
+        if name.startswith("simvi_mo.") and LAYERS.index(name.split(".")[1]) > LAYERS.index(part_of(path))
     ]
     assert backwards == []
 
 
 @pytest.mark.parametrize(
     ("pattern", "absent"),
-    [("simvi_mo", "torch"), ("simvi_mo/model/*.py", "anndata"), ("simvi_mo/effects/*.py", "anndata")],
+    [("simvi_mo", "torch"), ("simvi_mo/vae/*.py", "anndata"), ("simvi_mo/effects/*.py", "anndata")],
 )
 def test_parts_run_without_heavy_libraries(pattern, absent):
     modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob(pattern)]

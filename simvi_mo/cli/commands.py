@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import simvi_mo as smo
+from simvi_mo._utils.progress import logger
 from simvi_mo.cli.folder import REPORT, ResultFolder
 from simvi_mo.cli.parser import build_parser
-from simvi_mo.progress import logger
 
 if TYPE_CHECKING:
     from simvi_mo.cli.results import Results
@@ -41,7 +41,7 @@ def demo(args: Namespace) -> None:
 def run(args: Namespace) -> None:
     folder = _checked_folder(args)
     data = _read(args)
-    from simvi_mo.training.distributed import process_group
+    from simvi_mo.vae.distributed import process_group
 
     with process_group() as rank:
         if rank:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
+from simvi_mo._utils.files import atomic_write
 from simvi_mo.errors import InputError
-from simvi_mo.storage import atomic_write
 
 REPORT, MODEL, MANIFEST = "report.html", "model.safetensors", "simvi_mo_files.json"
 _RESULT_NAME = re.compile(

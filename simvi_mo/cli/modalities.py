@@ -4,10 +4,10 @@ from argparse import Namespace
 from copy import copy
 
 from simvi_mo.data.access import Data, modalities_of, pick_modality
+from simvi_mo.data.modalities import choose_modalities
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.fitted import Model
+from simvi_mo.fitting.model import Model
 from simvi_mo.plugin import Modality
-from simvi_mo.selection import choose_modalities
 
 
 def for_fit(data: Data, args: Namespace) -> dict[str, Modality] | None:

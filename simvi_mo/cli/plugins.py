@@ -3,9 +3,9 @@
 import shlex
 from argparse import Namespace
 
+from simvi_mo.cli.scaffold import new_plugin
 from simvi_mo.errors import PluginError
 from simvi_mo.plugin import registry
-from simvi_mo.scaffold import new_plugin
 
 
 def list_installed(args: Namespace) -> None:

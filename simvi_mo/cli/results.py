@@ -14,14 +14,14 @@ import pandas as pd
 from mudata import MuData
 
 import simvi_mo as smo
+from simvi_mo._utils.progress import logger
 from simvi_mo.cli.folder import MODEL, REPORT, file_stems
 from simvi_mo.data.access import Data, coordinates, obs_keys, pick_modality
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.estimation import read_covariates
-from simvi_mo.progress import logger
 from simvi_mo.report.page import write_study
 from simvi_mo.report.study import Study, ranked
 from simvi_mo.report.verdict import judge
+from simvi_mo.tl.effects import read_covariates
 from simvi_mo.tl.inputs import peak_modality
 
 _N_BY_GROUP = 100

@@ -1,1 +1,1 @@
-"""Align cells across modalities, validate them, build the graph and cut tiles."""
+"""Read a MuData: align its cells, choose plugins, build the graph and tiles, and keep a fit's slots."""

@@ -17,11 +17,12 @@ import pandas as pd
 from scipy import linalg, sparse
 from scipy.spatial import KDTree
 
-from simvi_mo.arrays import cross, demean, gram, subsample
+from simvi_mo._utils.arrays import cross, demean, gram, subsample
+from simvi_mo._utils.decomposition import leading_components, project
+from simvi_mo._utils.matrices import log_normalise, row_totals
 from simvi_mo.data.access import Data, modalities_of, rows_in
 from simvi_mo.data.measurements import read_rows, row_sliceable, stored_per_row
 from simvi_mo.errors import InputError
-from simvi_mo.plugin.matrices import leading_components, log_normalise, project, row_totals
 
 _SLIDE_WORDS = re.compile(
     r"section|slide|slice|sample|fov|field.?of.?view|library(?!.?size)|batch|donor|patient|subject|animal|mouse"

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from anndata import AnnData
 from scipy import sparse
 
-from simvi_mo.arrays import chunks
+from simvi_mo._utils.arrays import chunks
+from simvi_mo._utils.matrices import as_csr
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.plugin.contract import Modality
 from simvi_mo.plugin.counts import NotCountsError, evidence_against_counts
-from simvi_mo.plugin.matrices import Matrix, as_csr, dense
 
 _VALUES_PER_CHUNK = 8_000_000
 
@@ -95,19 +94,6 @@ def unique_names(names: pd.Index) -> pd.Index:
     from anndata.utils import make_index_unique
 
     return make_index_unique(pd.Index(names.astype(str).to_numpy(object)))
-
-
-def as_tensor(matrix: Matrix, keep_sparse: bool) -> torch.Tensor:
-    """Turn a batch of a target matrix into the tensor that a decoder gets."""
-    if not keep_sparse or isinstance(matrix, np.ndarray):
-        return torch.tensor(dense(matrix))
-    matrix = matrix.tocsr()
-    matrix.sum_duplicates()
-    index = np.stack([np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices])
-    values = torch.from_numpy(matrix.data.astype(np.float32))
-    return torch.sparse_coo_tensor(
-        torch.from_numpy(index), values, matrix.shape, is_coalesced=True, check_invariants=False
-    )
 
 
 def row_sliceable(adata: AnnData, layer: str | None) -> Any:

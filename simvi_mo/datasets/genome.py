@@ -6,8 +6,8 @@ import numpy as np
 from anndata import AnnData
 from mudata import MuData
 
+from simvi_mo._utils.files import PathLike, atomic_write
 from simvi_mo.errors import InputError
-from simvi_mo.storage import PathLike, atomic_write
 
 _BASES = np.frombuffer(b"ACGT", np.uint8)
 _BLOCK, _LINE = 1000, 100

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from simvi_mo.arrays import chunks, subsample
+from simvi_mo._utils.arrays import chunks, subsample
 from simvi_mo.errors import InputError
 
 _FITTED_CELLS = 2000

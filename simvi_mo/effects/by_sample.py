@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simvi_mo.arrays import pseudo_inverse
+from simvi_mo._utils.arrays import pseudo_inverse
 from simvi_mo.effects.problem import Problem
 from simvi_mo.effects.regression import MIN_CELLS, Regression
 

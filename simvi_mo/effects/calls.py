@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from simvi_mo.stats import adjust_pvalues
+from simvi_mo._utils.multiple_testing import adjust_pvalues
 
 Q_THRESHOLD = 0.05
 #: An effect is confounded if more than this share of its sum of squares lies in flagged cells.

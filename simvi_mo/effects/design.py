@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from simvi_mo.arrays import chunks, gram
+from simvi_mo._utils.arrays import chunks, gram
 from simvi_mo.effects.nuisance import Fit, Nuisance, Strip, add_products, levels, take, zeros
 from simvi_mo.effects.sample import Sample
 

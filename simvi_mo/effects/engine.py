@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from simvi_mo.arrays import demean, gram, level_means, pseudo_inverse, subsample, whitener
+from simvi_mo._utils.arrays import demean, gram, level_means, pseudo_inverse, subsample, whitener
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.calls import complete_table
 from simvi_mo.effects.contrasts import Contrasts

@@ -9,14 +9,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from simvi_mo.arrays import cross, fix_signs, gram
+from simvi_mo._utils.arrays import cross, fix_signs, gram
+from simvi_mo._utils.clustering import leiden_of_sample
 from simvi_mo.effects.engine import solve
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.result import Effects
 from simvi_mo.effects.sample import Sample, assign_folds, merge_into_classes, standardise
 from simvi_mo.errors import InputError
-from simvi_mo.linear.clustering import leiden_of_sample
 
 POSITIVITY_RESOLUTION = 0.6
 _MAX_DIRECTIONS = 12

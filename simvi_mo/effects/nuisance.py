@@ -11,10 +11,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from simvi_mo.arrays import chunks, cross, gram, indicator, pseudo_inverse
+from simvi_mo._utils.arrays import chunks, cross, gram, indicator, pseudo_inverse
+from simvi_mo._utils.matrices import dense
 from simvi_mo.effects.outcome import Chunk
 from simvi_mo.effects.sample import Sample
-from simvi_mo.plugin.matrices import dense
 
 #: Some cells, sorted by fold, and their values a few columns at a time.
 Strip: TypeAlias = tuple[np.ndarray, Iterator[tuple[slice, Tensor]]]

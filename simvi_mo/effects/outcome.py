@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from simvi_mo.arrays import chunks, inverse_map
+from simvi_mo._utils.arrays import chunks, inverse_map
+from simvi_mo._utils.matrices import Matrix, dense
 from simvi_mo.errors import InputError
-from simvi_mo.plugin.matrices import Matrix, dense
 
 #: Cell numbers, and their values.
 Chunk: TypeAlias = tuple[np.ndarray, Matrix]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simvi_mo.arrays import indicator
+from simvi_mo._utils.arrays import indicator
 
 PURE_WEIGHT, VIOLATING_INDEX = 0.5, 0.95
 #: A cluster counts if this many of its cells, and this share, are pure: a share of a few cells says nothing.

@@ -9,13 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from simvi_mo.arrays import chunks
+from simvi_mo._utils.arrays import chunks
+from simvi_mo._utils.progress import progress
 from simvi_mo.effects.design import Design, Method, Moments
 from simvi_mo.effects.nuisance import Fit
 from simvi_mo.effects.outcome import Chunk, Outcome
 from simvi_mo.effects.sample import Sample
 from simvi_mo.errors import InputError
-from simvi_mo.progress import progress
 
 Sums = TypeVar("Sums", Fit, Moments)
 MIN_CELLS, _MIN_DEGREES = 20, 5

@@ -10,14 +10,15 @@ import pandas as pd
 import psutil
 from scipy.special import stdtrit
 
-from simvi_mo.arrays import chunks, fix_signs, gram, inverse_map, subsample
+from simvi_mo._utils.archives import read_archive, write_archive
+from simvi_mo._utils.arrays import chunks, fix_signs, gram, inverse_map, subsample
+from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.lookup import positions
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.contrasts import Contrasts
 from simvi_mo.effects.design import Basis
 from simvi_mo.effects.positivity import Positivity
 from simvi_mo.errors import InputError
-from simvi_mo.lookup import positions
-from simvi_mo.storage import PathLike, read_archive, write_archive
 
 MIN_GROUP_CELLS = 20
 _EMBEDDED_CELLS, _EMBEDDED_FEATURES = 4000, 1000

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from simvi_mo.arrays import cross
+from simvi_mo._utils.arrays import cross
 
 N_FOLDS = 5
 _MAX_CLASSES, _MIN_CLASS = 40, 50

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from simvi_mo.arrays import pseudo_inverse
+from simvi_mo._utils.arrays import pseudo_inverse
 from simvi_mo.effects.design import Design, Moments
 
 #: Shrinkage stops here, so that a weak effect keeps its pattern.

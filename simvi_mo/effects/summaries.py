@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simvi_mo.arrays import pseudo_inverse
+from simvi_mo._utils.arrays import pseudo_inverse
 from simvi_mo.effects import slopes
 from simvi_mo.effects.design import Method
 from simvi_mo.effects.inference import score_tests

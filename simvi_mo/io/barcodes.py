@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.progress import logger
 from simvi_mo.data.access import Data, obs_column, obs_keys
 from simvi_mo.errors import InputError
 from simvi_mo.io.tables import TextTable, find_column, read_text_table
-from simvi_mo.progress import logger
-from simvi_mo.storage import PathLike
 
 _BARCODE_HEADERS = ["barcode", "barcodes", "cell_barcode", "cell_id", "cell", "EntityID", "name", "spot", "id", "cb"]
 

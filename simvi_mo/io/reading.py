@@ -6,7 +6,10 @@ from pathlib import Path
 
 from anndata import AnnData
 
+from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.progress import logger
 from simvi_mo.data.access import Data
+from simvi_mo.data.slots import Slots
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.io.annotations import SetAside, add_coordinates, add_labels, read_cell_table
 from simvi_mo.io.compat import without_pulling
@@ -14,9 +17,6 @@ from simvi_mo.io.failures import reading
 from simvi_mo.io.features import modality_of_features, split_modalities
 from simvi_mo.io.instruments import read_10x_h5, read_folder
 from simvi_mo.io.saved import is_zarr, read_saved
-from simvi_mo.progress import logger
-from simvi_mo.slots import Slots
-from simvi_mo.storage import PathLike
 
 RECORD = "simvi_mo_input"
 

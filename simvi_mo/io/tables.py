@@ -13,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
+from simvi_mo._utils.files import PathLike, atomic_write
 from simvi_mo.errors import InputError
-from simvi_mo.storage import PathLike, atomic_write
 
 _SEPARATORS = "\t;,"  # the earlier wins a tie, as commas also occur inside numbers
 _SAMPLED_ROWS = 200

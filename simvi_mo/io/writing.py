@@ -17,10 +17,10 @@ from anndata.abc import CSCDataset, CSRDataset
 from anndata.io import write_elem
 from mudata import MuData
 
+from simvi_mo._utils.files import PathLike, atomic_write
 from simvi_mo.data.access import Data, modalities_of
 from simvi_mo.errors import InputError
 from simvi_mo.io.saved import ANNOTATIONS
-from simvi_mo.storage import PathLike, atomic_write
 
 _VALUES_PER_CHUNK = 4_000_000
 _FORMAT_VERSION = "0.1.0"  # of the AnnData, MuData, raw and sparse layouts alike

@@ -11,14 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
+from simvi_mo._utils.progress import logger
 from simvi_mo.data.access import Data
 from simvi_mo.effects.positivity import VIOLATING_INDEX
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.outcomes import modality_values
 from simvi_mo.pl.colouring import Color, Scale, cell_values
 from simvi_mo.pl.mosaic import Mosaic, Sections
 from simvi_mo.pl.style import CALLS, HALO, Panels, legend, literal, panels, with_call
-from simvi_mo.progress import logger
+from simvi_mo.tl.outcomes import modality_values
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects

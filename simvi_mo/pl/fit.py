@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from simvi_mo.annotation import read_annotation
-from simvi_mo.arrays import subsample
+from simvi_mo._utils.arrays import subsample
 from simvi_mo.data.access import Data, has_obsm, obsm_values
+from simvi_mo.data.annotation import read_annotation
+from simvi_mo.data.slots import Slots
 from simvi_mo.errors import not_found
 from simvi_mo.pl.colouring import Color, cell_values, colouring_of
 from simvi_mo.pl.style import BLUE, GREEN, ORANGE, Panels, literal, panels
-from simvi_mo.slots import Slots
 
 if TYPE_CHECKING:
-    from simvi_mo.fitted import Model
+    from simvi_mo.fitting.model import Model
 
 _METHODS = {"tsne": "t-SNE", "pca": "PCA"}
 

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
 from simvi_mo.data.access import Data, categories, coordinates
+from simvi_mo.data.slots import Slots
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.pl.colouring import Categories, Colouring
 from simvi_mo.pl.style import Panels, literal, panels
-from simvi_mo.slots import Slots
 
 Sections: TypeAlias = str | Sequence[str] | None
 

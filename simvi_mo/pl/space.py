@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from simvi_mo.annotation import read_annotation
 from simvi_mo.data.access import Data, coordinates, obs_keys, pairwise
+from simvi_mo.data.annotation import read_annotation
+from simvi_mo.data.slots import Slots
 from simvi_mo.errors import not_found
 from simvi_mo.pl.colouring import Color, cell_values, colouring_of
 from simvi_mo.pl.mosaic import Mosaic, Sections
 from simvi_mo.pl.style import BLUE, literal, one_panel
-from simvi_mo.slots import Slots
 
 
 def tissue(

@@ -1,10 +1,11 @@
 """The modality contract: all that a plugin may import from simvi_mo."""
 
+from simvi_mo._utils.decomposition import leading_components, project
+from simvi_mo._utils.matrices import Matrix, column_moments, log_normalise, row_totals
 from simvi_mo.errors import InputError
 from simvi_mo.plugin.contract import API_VERSION, Modality
 from simvi_mo.plugin.counts import require_counts
 from simvi_mo.plugin.decoders import GaussianDecoder, Target
-from simvi_mo.plugin.matrices import Matrix, column_moments, leading_components, log_normalise, project, row_totals
 from simvi_mo.plugin.registry import modality
 
 __all__ = [

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 from torch import nn
 
+from simvi_mo._utils.matrices import Matrix, as_csr
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.plugin.matrices import Matrix, as_csr
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from simvi_mo._utils.matrices import row_totals
 from simvi_mo.errors import InputError
-from simvi_mo.plugin.matrices import row_totals
 
 
 class NotCountsError(InputError):

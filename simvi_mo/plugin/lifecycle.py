@@ -5,10 +5,10 @@ from __future__ import annotations
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
+from simvi_mo._utils.archives import pack
 from simvi_mo.errors import PluginError
 from simvi_mo.plugin import registry
 from simvi_mo.plugin.contract import Modality
-from simvi_mo.storage import pack
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -1,1 +1,1 @@
-"""Peaks, motifs, genes and the tests on them, on arrays and sequences only. `simvi_mo.tl` applies them to a MuData."""
+"""Peaks, sequences, motifs and genes, without a MuData. `simvi_mo.tl` applies them to one."""

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from simvi_mo.regulatory.contrast import TooFewError, contrast, curve_basis
+from simvi_mo.differential.contrast import TooFewError, contrast, curve_basis
 from simvi_mo.regulatory.matches import MotifMatches
 from simvi_mo.regulatory.motifs import family_leaders
 

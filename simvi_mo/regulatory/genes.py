@@ -5,11 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 
+from simvi_mo._utils.files import PathLike, read_lines
+from simvi_mo._utils.progress import logger, progress
 from simvi_mo.errors import InputError
-from simvi_mo.progress import logger, progress
-from simvi_mo.regulatory.files import read_lines
 from simvi_mo.regulatory.peaks import no_common_contig, rows_by_contig
-from simvi_mo.storage import PathLike
 
 # Spreadsheets and pandas quote the whole field, and double the quotes in it.
 _GENE_ID, _GENE_NAME = (re.compile(rf'(?:^"?|;)\s*{key}\s+"{{0,2}}(?!")([^";\n]+)') for key in ("gene_id", "gene_name"))

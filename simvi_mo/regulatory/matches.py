@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from simvi_mo._utils.files import PathLike
 from simvi_mo.errors import InputError
 from simvi_mo.regulatory.motifs import Motif, similarities
 from simvi_mo.regulatory.sequences import peak_sequences
-from simvi_mo.storage import PathLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,9 +10,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from simvi_mo._utils.files import PathLike, read_lines
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.regulatory.files import read_lines
-from simvi_mo.storage import PathLike
 
 PSEUDOCOUNT = 0.8
 NEAR_IDENTICAL = 0.85

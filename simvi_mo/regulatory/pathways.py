@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from simvi_mo._utils.files import PathLike, read_lines
+from simvi_mo._utils.multiple_testing import adjust_pvalues
 from simvi_mo.errors import InputError
-from simvi_mo.regulatory.files import read_lines
-from simvi_mo.stats import adjust_pvalues
-from simvi_mo.storage import PathLike
 
 
 def read_gene_sets(gmt: PathLike) -> dict[str, list[str]]:

@@ -11,8 +11,8 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from simvi_mo._utils.progress import progress
 from simvi_mo.errors import InputError
-from simvi_mo.progress import progress
 from simvi_mo.regulatory.motifs import Motif
 from simvi_mo.regulatory.sequences import UNKNOWN, Sequences
 

@@ -8,11 +8,10 @@ from operator import methodcaller
 import numpy as np
 import pandas as pd
 
+from simvi_mo._utils.files import PathLike, read_lines
+from simvi_mo._utils.progress import logger, progress
 from simvi_mo.errors import InputError
-from simvi_mo.progress import logger, progress
-from simvi_mo.regulatory.files import read_lines
 from simvi_mo.regulatory.peaks import WRONG_BUILD, contig_key, no_common_contig, rows_by_contig
-from simvi_mo.storage import PathLike
 
 UNKNOWN = 4
 _CODES = bytes("ACGT".index(chr(byte).upper()) if chr(byte) in "ACGTacgt" else UNKNOWN for byte in range(256))

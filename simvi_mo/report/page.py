@@ -13,6 +13,7 @@ import jinja2
 import pandas as pd
 from matplotlib import pyplot as plt
 
+from simvi_mo._utils.files import PathLike, atomic_write
 from simvi_mo.data.access import Data, obs_keys
 from simvi_mo.effects import Effects
 from simvi_mo.errors import InputError, require_effects
@@ -21,7 +22,6 @@ from simvi_mo.report.blocks import Section
 from simvi_mo.report.methods import methods
 from simvi_mo.report.study import Study
 from simvi_mo.report.verdict import judge
-from simvi_mo.storage import PathLike, atomic_write
 
 if TYPE_CHECKING:
     from simvi_mo.tl import Regulation

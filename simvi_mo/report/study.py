@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from simvi_mo.annotation import Annotation, read_annotation
 from simvi_mo.data.access import Data
+from simvi_mo.data.annotation import Annotation, read_annotation
 from simvi_mo.diagnostics import Diagnostics
 
 if TYPE_CHECKING:

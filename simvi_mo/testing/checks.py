@@ -14,10 +14,10 @@ import torch
 from anndata import AnnData
 from scipy import sparse
 
+from simvi_mo._utils.archives import read_archive, write_archive
+from simvi_mo._utils.matrices import dense
 from simvi_mo.plugin import lifecycle
 from simvi_mo.plugin.contract import Modality
-from simvi_mo.plugin.matrices import dense
-from simvi_mo.storage import read_archive, write_archive
 from simvi_mo.testing.harness import (
     Probe,
     converted,

@@ -12,13 +12,14 @@ import torch
 from anndata import AnnData
 from torch import Tensor, nn
 
-from simvi_mo.data.measurements import Measurements, as_tensor
+from simvi_mo._utils.archives import pack
+from simvi_mo._utils.matrices import dense
+from simvi_mo.data.measurements import Measurements
 from simvi_mo.errors import InputError
 from simvi_mo.plugin import lifecycle
 from simvi_mo.plugin.contract import Modality
 from simvi_mo.plugin.decoders import cell_log_prob
-from simvi_mo.plugin.matrices import dense
-from simvi_mo.storage import pack
+from simvi_mo.vae.batches import as_tensor
 
 _MIN_CELLS, _MAX_CELLS, _N_HIDDEN = 20, 300, 16
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from simvi_mo.annotation import read_annotation
-from simvi_mo.arrays import cross, indicator, subsample
+from simvi_mo._utils.arrays import cross, indicator, subsample
+from simvi_mo._utils.progress import logger
 from simvi_mo.data.access import Data, categories, match_cells, obs_column, obsm_values, pick_modality
+from simvi_mo.data.annotation import read_annotation
+from simvi_mo.data.slots import Slots
+from simvi_mo.differential.label_kind import explained_shares, follow_surroundings
 from simvi_mo.errors import InputError
-from simvi_mo.progress import logger
-from simvi_mo.regulatory.identity import explained_shares, follow_surroundings
-from simvi_mo.slots import Slots
 
 MAX_LEVELS = 500
 _CLUSTERED_SLOTS = ("X_lsi", "X_pca", "X_spectral", "X_intrinsic")

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from simvi_mo.annotation import read_annotation
-from simvi_mo.arrays import by_size
+from simvi_mo._utils.arrays import by_size
+from simvi_mo._utils.lookup import as_list
+from simvi_mo._utils.progress import progress
 from simvi_mo.data.access import Data, coordinates, match_cells, obs_column
+from simvi_mo.data.annotation import read_annotation
 from simvi_mo.errors import InputError, require_effects
-from simvi_mo.lookup import as_list
-from simvi_mo.progress import progress
 from simvi_mo.tl.inputs import Selection, select_cells
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def states(
     The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells left out. Also writes them to ``obs[key_added]``,
     and the settings to ``uns[key_added]``.
     """
-    from simvi_mo.linear.clustering import leiden_of_sample  # loads torch
+    from simvi_mo._utils.clustering import leiden_of_sample
 
     if n_states is not None and resolution is not None:
         raise InputError("Give either n_states (k-means) or resolution (Leiden), not both.")

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from simvi_mo.annotation import read_annotation
-from simvi_mo.arrays import cross
+from simvi_mo._utils.arrays import cross
+from simvi_mo._utils.multiple_testing import adjust_pvalues
 from simvi_mo.data.access import Data, categories
+from simvi_mo.data.annotation import read_annotation
 from simvi_mo.errors import InputError, require_effects
-from simvi_mo.stats import adjust_pvalues
 from simvi_mo.tl.inputs import Selection, has_label, select_cells
 
 if TYPE_CHECKING:
+    from simvi_mo.data.modalities import ModalityChoice
     from simvi_mo.effects import Effects
-    from simvi_mo.selection import ModalityChoice
 
 
 def compare(
@@ -57,8 +57,8 @@ def compare(
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.effects.by_sample import effect_sizes
-    from simvi_mo.estimation import pose
-    from simvi_mo.outcomes import choose_outcome
+    from simvi_mo.tl.effects import pose
+    from simvi_mo.tl.outcomes import choose_outcome
 
     require_effects(effects)
     if outcome is None and (outcome := effects.params["outcome"]) is None:

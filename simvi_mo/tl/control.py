@@ -11,13 +11,13 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
-from simvi_mo.annotation import read_annotation
-from simvi_mo.arrays import cross, shuffle_within
+from simvi_mo._utils.arrays import cross, shuffle_within
+from simvi_mo._utils.lookup import as_list
 from simvi_mo.config import Config
 from simvi_mo.data import access
+from simvi_mo.data.annotation import read_annotation
 from simvi_mo.data.layout import Keys
 from simvi_mo.io.compat import without_pulling
-from simvi_mo.lookup import as_list
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -49,10 +49,10 @@ def shuffled_control(
         Fixes the shuffle.
     """
     # Here, so that the other tools do not import torch.
-    from simvi_mo.estimation import spatial_effects
-    from simvi_mo.fitting import fit
+    from simvi_mo.data.modalities import given_plugin
+    from simvi_mo.fitting.pipeline import fit
     from simvi_mo.plugin import lifecycle
-    from simvi_mo.selection import given_plugin
+    from simvi_mo.tl.effects import spatial_effects
 
     fitted = read_annotation(data, fit_key)
     params, cells = fitted.params, fitted.cells

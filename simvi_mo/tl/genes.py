@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.lookup import as_list
 from simvi_mo.data.access import Data, pick_modality
-from simvi_mo.lookup import as_list
 from simvi_mo.regulatory.genes import genes_at_peaks
 from simvi_mo.regulatory.pathways import over_representation, read_gene_sets
 from simvi_mo.regulatory.peaks import locate_peaks
-from simvi_mo.storage import PathLike
 from simvi_mo.tl.inputs import peak_modality
 
 

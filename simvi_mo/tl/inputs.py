@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from simvi_mo._utils.lookup import as_list, select
 from simvi_mo.data.access import Data, categories, modalities_of, pick_modality
+from simvi_mo.data.slots import Slots
+from simvi_mo.differential.contrast import row_blocks
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.lookup import as_list, select
-from simvi_mo.regulatory.contrast import row_blocks
 from simvi_mo.regulatory.peaks import coordinate_columns, named_as_peaks
-from simvi_mo.slots import Slots
 
 #: Names, a boolean mask, or for cells ``{"cell_type": "tumour"}`` with one value or a list per obs column.
 Selection: TypeAlias = Iterable[Any] | Mapping[str, Any]

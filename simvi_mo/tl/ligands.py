@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from simvi_mo.annotation import read_annotation
+from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.progress import logger
 from simvi_mo.data.access import Data, match_cells, pairwise, pick_modality
+from simvi_mo.data.annotation import read_annotation
+from simvi_mo.data.slots import Slots
 from simvi_mo.errors import InputError
-from simvi_mo.progress import logger
-from simvi_mo.slots import Slots
-from simvi_mo.storage import PathLike
 from simvi_mo.tl.clusters import effect_blocks, effect_rows
 from simvi_mo.tl.inputs import Selection, match_genes, modality_with
 
@@ -45,7 +45,7 @@ def ligand_receptor_strength(
     -------
     Cells × pairs, named ``"LIGAND->RECEPTOR"``. NaN for a cell that is unmeasured or has no measured neighbour.
     """
-    from simvi_mo.outcomes import modality_values
+    from simvi_mo.tl.outcomes import modality_values
 
     read_annotation(data, fit_key)
     listed = _read_pairs(pairs)

@@ -8,13 +8,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from simvi_mo._utils.lookup import as_list
+from simvi_mo._utils.multiple_testing import adjust_pvalues
+from simvi_mo._utils.progress import logger
 from simvi_mo.data.access import Data, categories, pick_modality, rows_in
+from simvi_mo.differential.contrast import TooFewError, row_blocks
+from simvi_mo.differential.score_test import Comparison, score_test
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.lookup import as_list
-from simvi_mo.progress import logger
-from simvi_mo.regulatory.contrast import TooFewError, row_blocks
-from simvi_mo.regulatory.difference import Comparison, score_test
-from simvi_mo.stats import adjust_pvalues
 from simvi_mo.tl.adjustment import covariate_columns, identity_terms, stored_embeddings
 from simvi_mo.tl.inputs import Selection, has_label, select_cells, stored_matrix, unlike_counts
 

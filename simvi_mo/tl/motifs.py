@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.lookup import as_list, select
 from simvi_mo.data.access import Data, pick_modality, rows_in, take_rows
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.lookup import as_list, select
 from simvi_mo.regulatory.enrichment import enrichment
 from simvi_mo.regulatory.matches import MotifMatches, match_motifs
 from simvi_mo.regulatory.motifs import Motif, jaspar_motifs, read_motifs, require_distinct
 from simvi_mo.regulatory.peaks import locate_peaks
-from simvi_mo.storage import PathLike
 from simvi_mo.tl.inputs import column_totals, peak_modality, stored_matrix, unlike_counts
 
 #: A JASPAR or MEME file, `Motif` objects, or ids and names of JASPAR motifs.

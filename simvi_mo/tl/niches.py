@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from simvi_mo.annotation import read_annotation
-from simvi_mo.arrays import by_size, subsample
+from simvi_mo._utils.arrays import by_size, subsample
 from simvi_mo.data.access import Data
+from simvi_mo.data.annotation import read_annotation
 from simvi_mo.errors import InputError
 
 MIN_AUTO_NICHES, MAX_AUTO_NICHES = 3, 15

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.lookup import as_list
+from simvi_mo._utils.progress import logger, progress
 from simvi_mo.data.access import Data, categories, obs_column, pick_modality
+from simvi_mo.differential.contrast import TooFewError
 from simvi_mo.errors import InputError
-from simvi_mo.lookup import as_list
-from simvi_mo.progress import logger, progress
-from simvi_mo.regulatory.contrast import TooFewError
 from simvi_mo.regulatory.enrichment import enrichment
 from simvi_mo.regulatory.matches import MotifMatches
-from simvi_mo.storage import PathLike
 from simvi_mo.tl.clusters import states
 from simvi_mo.tl.genes import peak_genes
 from simvi_mo.tl.inputs import (

@@ -1,0 +1,152 @@
+"""Identity groups, and the removal of batch and depth within them.
+
+Groups are clusters of the cells' own profiles. They say which differences are identity even when they are spatially
+organised: what the surroundings predict within a group is a spatial effect.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import pdist, squareform
+
+from simvi_mo._utils.arrays import chunks, cross, demean, gram, indicator, level_means, regress, subsample, whitener
+from simvi_mo._utils.clustering import leiden
+from simvi_mo.closed_form.components import Profiles, signal_weights
+
+_CLUSTERED_CELLS = 8000
+_FITTED_CELLS = 100_000
+_MIN_GROUP = 10
+#: In standard deviations. The halves of a normal cloud lie 2.7 apart, and those of a uniform one 3.5.
+_MIN_SEPARATION = 3.5
+#: A batch's offset is shrunk as if it had this many more cells without one.
+_PRIOR_CELLS = 5
+
+
+@dataclass
+class Identity:
+    """A linear discriminant model of the groups, which can use any subset of modalities."""
+
+    centroids: np.ndarray
+    covariance: np.ndarray
+    log_share: np.ndarray
+    #: Batches × components.
+    offsets: np.ndarray
+    #: Covariates × components, for each modality.
+    slopes: list[np.ndarray]
+
+    @classmethod
+    def fit(cls, profiles: Profiles, batch: np.ndarray, variance: np.ndarray, resolution: float, seed: int) -> Identity:
+        n_batches = int(batch.max()) + 1
+        rows = subsample(np.flatnonzero(profiles.observed.any(1)), _FITTED_CELLS, seed)
+        profiles, batch = profiles[rows], batch[rows]
+        reference = subsample(_reference_cells(profiles.observed), _CLUSTERED_CELLS, seed)
+        weight = signal_weights(variance)
+        corrected = profiles.scores - _masked_means(profiles.scores, profiles.mask, batch, n_batches)[batch]
+        for _ in range(1 if n_batches == 1 else 2):
+            group = np.full(len(rows), -1)
+            clusters = leiden((corrected * profiles.mask)[reference] * weight, resolution, seed)
+            group[reference] = np.where(np.bincount(clusters)[clusters] >= _MIN_GROUP, clusters, -1)
+            if (group < 0).all():
+                group[reference] = 0
+            identity = cls._given_groups(profiles, batch, n_batches, group)
+            corrected = identity.corrected(profiles, identity.offsets[batch])
+            if (group < 0).any():
+                group = np.where(group < 0, identity.assign(corrected, profiles), group)
+                identity = cls._given_groups(profiles, batch, n_batches, group)
+                corrected = identity.corrected(profiles, identity.offsets[batch])
+        return identity
+
+    @classmethod
+    def _given_groups(cls, profiles: Profiles, batch: np.ndarray, n_batches: int, group: np.ndarray) -> Identity:
+        n_groups = int(group.max()) + 1
+        profiles, batch, group = profiles[group >= 0], batch[group >= 0], group[group >= 0]
+        scores, mask, slopes = profiles.scores.copy(), profiles.mask, []
+        for modality, covariates in enumerate(profiles.covariates):
+            rows, columns = profiles.observed[:, modality], profiles.columns(modality)
+            strata = cross(group[rows], batch[rows])
+            slopes.append(regress(demean(covariates[rows], strata), scores[rows, columns]))
+            scores[:, columns] -= covariates @ slopes[-1]
+        # Alternating means, so that a batch's mix of groups is not taken for its offset.
+        offsets = np.zeros((n_batches, scores.shape[1]), np.float32)
+        centroids = _masked_means(scores, mask, group, n_groups)
+        for _ in range(6 if n_batches > 1 else 0):
+            offsets = _masked_means(scores - centroids[group], mask, batch, n_batches, _PRIOR_CELLS)
+            centroids = _masked_means(scores - offsets[batch], mask, group, n_groups)
+        residuals = (scores - offsets[batch] - centroids[group]) * mask / np.sqrt(np.maximum(mask.sum(0), 1))
+        covariance = gram(residuals, residuals) + np.diag(np.where(mask.any(0), 0.05, 1e6))
+        return cls(centroids, covariance, np.log(np.bincount(group) / len(group)), offsets, slopes)
+
+    def families(self) -> np.ndarray:
+        """Number the sets of groups that overlap as much as slices of one continuum do."""
+        distances = squareform(pdist(self.centroids @ whitener(self.covariance, 0)))
+        return connected_components(distances < _MIN_SEPARATION, directed=False)[1]
+
+    def merged(self, parent: np.ndarray) -> Identity:
+        """Join the groups that have the same number in `parent`."""
+        share = np.exp(self.log_share)
+        total = np.bincount(parent, share)
+        centroids = (indicator(parent).T @ (self.centroids * share[:, None]) / total[:, None]).astype(np.float32)
+        spread = (self.centroids - centroids[parent]) * np.sqrt(share)[:, None]
+        return replace(
+            self, centroids=centroids, covariance=self.covariance + spread.T @ spread, log_share=np.log(total)
+        )
+
+    def corrected(self, profiles: Profiles, offsets: np.ndarray) -> np.ndarray:
+        """Give scores without the given per-cell offsets and the covariates' part."""
+        technical = np.hstack(
+            [covariates @ slope for covariates, slope in zip(profiles.covariates, self.slopes, strict=True)]
+        )
+        return (profiles.scores - offsets - technical) * profiles.mask
+
+    def assign(self, corrected: np.ndarray, profiles: Profiles) -> np.ndarray:
+        """Give each cell's likeliest group, from the modalities that it has."""
+        group = np.empty(len(corrected), np.int16)
+        pattern = cross(*profiles.observed.T)
+        for rows in (np.flatnonzero(pattern == value) for value in range(pattern.max() + 1)):
+            seen = profiles.observed[rows[0], profiles.owner]
+            weights = np.linalg.solve(self.covariance[np.ix_(seen, seen)], self.centroids[:, seen].T)
+            bias = self.log_share - 0.5 * np.einsum("gc,cg->g", self.centroids[:, seen], weights)
+            group[rows] = (corrected[rows][:, seen] @ weights + bias).argmax(1)
+        return group
+
+    def offset_of_new_batch(self, profiles: Profiles) -> np.ndarray:
+        """Estimate the shift that lays a new batch's cells over the groups they resemble."""
+        one_batch = np.zeros(len(profiles.scores), int)
+        scores = self.corrected(profiles, np.zeros(1, np.float32))
+        best, least_misfit = np.zeros_like(scores[:1]), np.inf
+        # The first start suits a batch with other cell types, the second one with a large shift.
+        for offset in (best, _masked_means(scores, profiles.mask, one_batch, 1, _PRIOR_CELLS)):
+            for _ in range(5):
+                residuals = scores - self.centroids[self.assign(scores - offset, profiles)]
+                offset = _masked_means(residuals, profiles.mask, one_batch, 1, _PRIOR_CELLS)
+            misfit = np.square((residuals - offset) * profiles.mask).sum()
+            if misfit < least_misfit:
+                best, least_misfit = offset, misfit
+        return best[0]
+
+    def correct_in_place(self, profiles: Profiles, batch: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Correct every cell's scores, and give its group."""
+        for rows in chunks(len(batch)):
+            profiles.scores[rows] = self.corrected(profiles[rows], offsets[batch[rows]])
+        return self.groups(profiles)
+
+    def groups(self, corrected: Profiles) -> np.ndarray:
+        parts = (corrected[rows] for rows in chunks(len(corrected.scores)))
+        return np.concatenate([self.assign(part.scores, part) for part in parts])
+
+
+def _reference_cells(observed: np.ndarray) -> np.ndarray:
+    """Pick cells that share one set of modalities, so that clusters do not form by what was measured."""
+    pattern = cross(*observed.T)
+    sizes = np.bincount(pattern)
+    n_modalities = level_means(observed.astype(np.float32), pattern).sum(1)
+    return np.flatnonzero(pattern == np.argmax((sizes >= 0.25 * sizes.max()) * (n_modalities + sizes / sizes.sum())))
+
+
+def _masked_means(values: np.ndarray, mask: np.ndarray, codes: np.ndarray, n_levels: int, prior: int = 0) -> np.ndarray:
+    sizes = np.bincount(codes, minlength=n_levels)[:, None].astype(np.float32)
+    counts = level_means(mask.astype(np.float32), codes, n_levels) * sizes
+    return level_means(values * mask, codes, n_levels) * sizes / np.maximum(counts + prior, 1)

@@ -1,1 +1,0 @@
-"""The variational autoencoder, in torch alone."""

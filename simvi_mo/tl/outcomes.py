@@ -1,0 +1,171 @@
+"""Turn whatever a user names as an outcome into a stream of values by cell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from simvi_mo._utils.arrays import inverse_map
+from simvi_mo._utils.lookup import positions
+from simvi_mo.data import access
+from simvi_mo.data.annotation import Annotation, read_annotation
+from simvi_mo.data.measurements import Measurements, unique_names
+from simvi_mo.data.modalities import ModalityChoice, choose_modalities, given_plugin, plugin_for_key
+from simvi_mo.data.slots import Slots
+from simvi_mo.effects.outcome import Chunk, Outcome, take_columns
+from simvi_mo.errors import InputError, not_found
+from simvi_mo.plugin import Modality, lifecycle
+
+
+@dataclass
+class Chosen:
+    outcome: Outcome
+    #: What selects it again; None for values that the caller passed.
+    name: str | list[str] | None
+    #: The nuisance covariates of the modality that it comes from, if any.
+    covariates: np.ndarray | None = None
+
+
+def choose_outcome(
+    data: access.Data, outcome: Any, fitted: Annotation | None, modalities: ModalityChoice = None, features: Any = None
+) -> Chosen:
+    chosen = _find(data, outcome, fitted, modalities)
+    if features is not None:
+        columns = pd.unique(positions(chosen.outcome.features, features, "outcome's features"))
+        if not len(columns):
+            raise InputError("`features` selects nothing. Name at least one, or pass None for all.")
+        chosen.outcome = chosen.outcome.narrowed(columns)
+    return chosen
+
+
+def modality_values(
+    data: access.Data, name: Any, features: Any, *, modalities: ModalityChoice = None, fit_key: str | None = None
+) -> pd.DataFrame:
+    """Give cells × a few features of any outcome, on the scale on which effects are estimated."""
+    fitted = read_annotation(data, fit_key) if Slots(fit_key).record in data.uns else None
+    outcome = choose_outcome(data, name, fitted, modalities, features).outcome
+    return pd.DataFrame(outcome.load(), data.obs_names, outcome.features)
+
+
+def _find(data: access.Data, outcome: Any, fitted: Annotation | None, modalities: ModalityChoice) -> Chosen:
+    available = access.modalities_of(data)
+    if outcome is None:
+        access.pick_modality(data, None)
+        outcome = next(iter(available))
+    if isinstance(outcome, list | tuple | pd.Index) and all(isinstance(name, str) for name in outcome):
+        columns = {name: access.obs_column(data, name) for name in outcome}
+        return Chosen(Outcome.of(pd.DataFrame(columns)), list(outcome))
+    if not isinstance(outcome, str):
+        return Chosen(_aligned(data, outcome), None)
+
+    key, _, slot = (outcome, "", "") if outcome in available else outcome.partition(":")
+    if isinstance(data, AnnData) and _names_the_matrix(data, outcome, fitted):
+        key = ""
+    if key in available and not slot:
+        return _modality(data, key, fitted, modalities)
+    if key not in available:
+        holders = [name for name, adata in available.items() if outcome in adata.obsm]
+        key, slot = (holders[0] if len(holders) == 1 and (outcome not in data.obsm or not holders[0]) else "?"), outcome
+    if key in available and slot in available[key].obsm:
+        values = _with_names(available[key].obsm[slot], slot).placed(access.rows_in(data, key))
+        if fitted is None or key not in fitted.record["modalities"]:
+            return Chosen(values, outcome)
+        values.measured &= fitted.observed(key)
+        return Chosen(values, outcome, fitted.covariates(key))
+    if isinstance(table := data.obsm.get(outcome), pd.DataFrame):
+        return Chosen(Outcome.of(table), outcome)
+    if access.has_obsm(data, outcome):
+        return Chosen(_with_names(access.obsm_values(data, outcome), outcome), outcome)
+    if outcome in access.obs_keys(data) or (key in available and slot in available[key].obs):
+        return Chosen(Outcome.of(access.obs_column(data, outcome)), outcome)
+    slots = [f"{name}:{slot}".lstrip(":") for name, adata in available.items() for slot in adata.obsm]
+    choices = [*(name or "rna" for name in available), *slots, *access.obs_keys(data)]
+    raise not_found(outcome, "the modalities, obsm or obs", choices, "Choose single features with features=.")
+
+
+def _names_the_matrix(adata: AnnData, outcome: str, fitted: Annotation | None) -> bool:
+    """Tell whether an outcome starts with a key for an AnnData's own modality. "X" always does: it is often in obs."""
+    key = outcome.partition(":")[0]
+    if outcome != "X" and outcome in (*adata.obs, *adata.obsm):
+        return False
+    named = plugin_for_key(key) if key else None
+    used = fitted and fitted.record["modalities"].get("", {}).get("name")
+    if named and used and named != used:
+        raise InputError(f"The data hold one modality, fitted as {used!r}. Give {key!r} as a table, or use a MuData.")
+    return key == "X" or bool(named)
+
+
+def _with_names(values: Any, slot: str) -> Outcome:
+    n_columns = values.shape[1] if values.ndim > 1 else 1
+    return Outcome.of(values, pd.Index([f"{slot.removeprefix('X_')}_{index + 1}" for index in range(n_columns)]))
+
+
+def _aligned(data: access.Data, values: Any) -> Outcome:
+    if isinstance(values, AnnData):
+        raise InputError("The outcome is an AnnData. Give the key of its modality, or its .to_df().")
+    outcome = Outcome.of(values)
+    index = getattr(values, "index", None)
+    if isinstance(index, pd.Index) and not index.equals(pd.RangeIndex(data.n_obs)):
+        return outcome.placed(access.match_cells(data.obs_names, index.astype(str), "the outcome"))
+    if len(outcome.measured) != data.n_obs:
+        raise InputError(
+            f"The outcome has {len(outcome.measured):,} rows for {data.n_obs:,} cells. Give a row per cell, or a "
+            "DataFrame indexed by barcode."
+        )
+    return outcome
+
+
+def _modality(data: access.Data, key: str, fitted: Annotation | None, choice: ModalityChoice) -> Chosen:
+    adata, rows = access.pick_modality(data, key), access.rows_in(data, key)
+    given = choice if isinstance(choice, Modality | str) else given_plugin(data, choice, key)
+    names = unique_names(adata.var_names)
+    modality, stored = None, None
+    if fitted is not None and key in fitted.record["modalities"]:
+        modality = lifecycle.restore(fitted.record["modalities"][key], key, given)
+        stored = _stored_covariates(Measurements(key, adata, modality), names, rows, fitted)
+    if modality is None or stored is None:
+        modality = modality or choose_modalities(data, {key: given} if given else key, "default")[key]
+        stored = _fit_anew(key, adata, modality)
+    measurements, (covariates, measured) = Measurements(key, adata, modality), stored
+    own = pd.Index(modality.features).get_indexer(names)
+
+    def stream(columns: np.ndarray) -> Iterator[Chunk]:
+        for part, chunk in measurements.chunks():
+            values = measurements.modality.outcome(chunk, np.nan_to_num(covariates[part]))
+            yield np.arange(part.start, part.stop), take_columns(values, own[columns])
+
+    return Chosen(Outcome(names, measured, stream).placed(rows), key or "X", access.take_rows(covariates, rows))
+
+
+def _stored_covariates(
+    measurements: Measurements, names: pd.Index, rows: np.ndarray, fitted: Annotation
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Give the fit's covariates and mask by the modality's rows, or None if its values or features changed since."""
+    modality, key = measurements.modality, measurements.key
+    cell_of_row = inverse_map(rows, measurements.n_rows)
+    covariates = access.take_rows(fitted.covariates(key), cell_of_row)
+    measured = access.take_rows(fitted.observed(key), cell_of_row, False)
+    if not names.isin(modality.features).all():
+        return None
+    probed = np.flatnonzero(measured)[:300]
+    probe = measurements.read(probed)
+    with measurements.named_errors():
+        modality.validate(probe)
+    # With features removed, depth can no longer be recomputed: that is why it is stored.
+    same = len(names) < len(modality.features) or np.allclose(modality.covariates(probe), covariates[probed], atol=1e-3)
+    return (covariates, measured) if same else None
+
+
+def _fit_anew(key: str, adata: AnnData, modality: Modality) -> tuple[np.ndarray, np.ndarray]:
+    modality.features = []
+    measurements = Measurements(key, adata, modality)
+    with measurements.named_errors():
+        lifecycle.fit_modality(modality, measurements.sample(np.arange(adata.n_obs), 0), 0)
+    parts = [(modality.covariates(chunk), measurements.is_measured(chunk)) for _, chunk in measurements.chunks()]
+    covariates, measured = map(np.concatenate, zip(*parts, strict=True))
+    return np.where(measured[:, None], covariates, np.nan), measured

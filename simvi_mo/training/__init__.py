@@ -1,1 +1,0 @@
-"""Minibatches of tiles, the training loop, checkpoints and several processes."""

@@ -1,0 +1,1 @@
+"""The variational autoencoder and its training, on arrays and tensors only."""
