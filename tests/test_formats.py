@@ -11,15 +11,17 @@ import pandas as pd
 import pytest
 
 import simvi_mo as smo
-from simvi_mo._utils.archives import FORMAT_VERSIONS
-from simvi_mo.data.slots import FORMAT_VERSION
+from simvi_mo._utils.archives import read_archive, unpack
+from simvi_mo._utils.formats import MIGRATIONS, newest_version
+from simvi_mo.data.slots import read_fit, read_graph, write_fit
 
 FOLDERS = sorted((Path(__file__).parent / "formats").glob("v*"))
+NEWEST = Path(__file__).parent / "formats" / f"v{max(map(newest_version, MIGRATIONS))}"
 each_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
 def test_the_newest_version_has_a_folder():
-    assert f"v{max(FORMAT_VERSION, *FORMAT_VERSIONS.values())}" in [folder.name for folder in FOLDERS]
+    assert NEWEST in FOLDERS
 
 
 @each_version
@@ -47,6 +49,70 @@ def test_an_annotated_file_still_gives_effects(folder):
     stored = smo.io.read(folder / "annotated.h5mu")
     effects = smo.spatial_effects(stored, "protein")
     assert stored["protein"].var["is_spatial"][effects.table["pval"].idxmin()]
+
+
+@pytest.mark.parametrize(("kind", "load"), [("model", smo.load), ("effects", smo.load_effects)])
+def test_saving_again_stores_the_same_keys_and_values(kind, load, tmp_path):
+    """If this fails, the format has changed: write a migration, and add a folder."""
+    load(NEWEST / f"{kind}.safetensors").save(tmp_path / "again")
+    np.testing.assert_equal(read_archive(tmp_path / "again", kind), read_archive(NEWEST / f"{kind}.safetensors", kind))
+
+
+def test_annotating_again_stores_the_same_keys_and_values():
+    stored = smo.io.read(NEWEST / "annotated.h5mu")
+    write_fit(stored, read_fit(stored), read_graph(stored), {}, "again")
+    again, first = (
+        unpack(stored.uns[slot]["json"], stored.uns[slot]["arrays"]) for slot in ("simvi_mo_again", "simvi_mo")
+    )
+    # The checksums, and the identifier made from them, depend on the processor's rounding.
+    np.testing.assert_equal(again | {"fit_id": 0}, first | {"fit_id": 0})
+    np.testing.assert_array_equal(stored.obsm["simvi_mo_cells_again"][:, :-2], stored.obsm["simvi_mo_cells"][:, :-2])
+    assert stored.uns["simvi_mo_again"]["params"] == stored.uns["simvi_mo"]["params"]
+
+
+def test_the_paper_presets_weights_and_checkpoints_keep_their_keys(small_tissue, tmp_path):
+    """No folder holds these."""
+    config = {"epochs": 1, "checkpoint": tmp_path / "state", "checkpoint_every": 1}
+    smo.fit(small_tissue.copy(), preset="paper", config=config).save(tmp_path / "model")
+    checkpoint, model = read_archive(tmp_path / "state", "checkpoint"), read_archive(tmp_path / "model", "model")
+    assert set(checkpoint) == {"run", "step", "history", "moments", "weights"}
+    assert model["config"]["checkpoint"] is None
+    only_here = model["network"].keys() - read_archive(NEWEST / "model.safetensors", "model")["network"].keys()
+    assert only_here == {
+        "encoder_batch",
+        "attention.query.weight",
+        "attention.query.bias",
+        "decoders.0.cell_gate.weight",
+    }
+
+
+def test_migrations_run_in_order_from_the_version_of_the_file(monkeypatch, tmp_path):
+    def noting(step):
+        return lambda stored: (
+            stored | {"params": stored["params"] | {"steps": stored["params"].get("steps", "") + step}}
+        )
+
+    first = FOLDERS[0] / "effects.safetensors"
+    monkeypatch.setitem(MIGRATIONS, "effects", [*MIGRATIONS["effects"], noting("a")])
+    smo.load_effects(first).save(tmp_path / "later")
+    MIGRATIONS["effects"].append(noting("b"))
+    assert [smo.load_effects(path).params["steps"] for path in (first, tmp_path / "later")] == ["ab", "ab"]
+
+
+def test_an_annotated_file_is_migrated_as_it_is_read_and_refused_by_an_earlier_release(monkeypatch):
+    def negating(stored):
+        record = stored["record"] | {"n_trained": -stored["record"]["n_trained"]}
+        return {"record": record, "obsm": stored["obsm"] | {"X_niche": -stored["obsm"]["X_niche"]}}
+
+    data = smo.io.read(NEWEST / "annotated.h5mu")
+    with monkeypatch.context() as later:
+        later.setitem(MIGRATIONS, "annotation", [*MIGRATIONS["annotation"], negating])
+        write_fit(data, read_fit(data), read_graph(data), {}, "later")
+        for fit in (read_fit(data), read_fit(data, "later")):
+            assert fit.record.n_trained == -3
+            np.testing.assert_array_equal(fit.niche, -data.obsm["X_niche"])
+    with pytest.raises(smo.InputError, match=r"newer than this release's.*Upgrade"):
+        read_fit(data, "later")
 
 
 if __name__ == "__main__":

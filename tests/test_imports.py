@@ -3,6 +3,8 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -22,15 +24,39 @@ LAYERS = [
 ]  # fmt: skip
 
 
-def imported(path):
-    """Give the dotted name of everything that a file imports, anywhere in it."""
-    package = ".".join(path.relative_to(ROOT).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+def imports_in(source, package):
+    """Yield each import's dotted name and source module, also of those in functions and for types."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from ((alias.name, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+            yield from ((f"{module}.{alias.name}", module) for alias in node.names)
+
+
+def imports_of(path):
+    return list(imports_in(path.read_text("utf-8"), ".".join(path.relative_to(ROOT).parts[:-1])))
+
+
+def imported(path):
+    return [name for name, _ in imports_of(path)]
+
+
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def circle_among(imports):
+    """Give modules that import each other in a circle, if any. ``from a import b`` needs ``a``, and any ``a.b``."""
+    needs = {
+        module: {each for name, source in names for each in (name, source) if each in imports} - {module}
+        for module, names in imports.items()
+    }
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
 
 
 def part_of(path):
@@ -60,12 +86,50 @@ def test_imports_point_up_the_layers():
     assert backwards == []
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    assert circle_among({module_of(path): imports_of(path) for path in CORE}) == []
+
+
+@pytest.mark.parametrize(
+    "closing", ["import p.a", "if TYPE_CHECKING:\n from p.a import A", "def f():\n from . import a", "from p import B"]
+)
+def test_a_circle_is_found_however_it_is_closed(closing):
+    sources = {"p": "from p.a import A", "p.a": "from p.b import B", "p.b": "import os"}
+    assert not circle_among({module: list(imports_in(source, "p")) for module, source in sources.items()})
+    sources["p.b"] = closing
+    assert {"p.a", "p.b"} <= {*circle_among({module: list(imports_in(text, "p")) for module, text in sources.items()})}
+
+
+def test_the_top_level_holds_few_modules_and_no_class_shares_its_name():
+    assert len(list((ROOT / "simvi_mo").glob("*.py"))) <= 8
+    nodes = (node for path in CORE for node in ast.parse(path.read_text("utf-8")).body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_one_module_names_the_private_slots_of_a_fit():
+    slots = {"simvi_mo_treatment", "simvi_mo_cells", "simvi_mo_connectivities"}
+    naming = {
+        module_of(path)
+        for path in CORE
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Constant) and node.value in slots
+    }
+    assert naming == {"simvi_mo.data.slots"}
+
+
 @pytest.mark.parametrize(
     ("pattern", "absent"),
-    [("simvi_mo", "torch"), ("simvi_mo/vae/*.py", "anndata"), ("simvi_mo/effects/*.py", "anndata")],
+    [
+        ("simvi_mo/__init__.py", "torch"),
+        ("simvi_mo/tl/__init__.py", "torch"),
+        ("simvi_mo/io/*.py", "torch"),
+        ("simvi_mo/differential/*.py", "anndata"),
+        ("simvi_mo/vae/*.py", "anndata"),
+        ("simvi_mo/effects/*.py", "anndata"),
+    ],
 )
 def test_parts_run_without_heavy_libraries(pattern, absent):
-    modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob(pattern)]
-    script = f"import sys; sys.modules[{absent!r}] = None; import {', '.join(modules).replace('.__init__', '')}"
+    script = f"import sys, {', '.join(map(module_of, ROOT.glob(pattern)))}; assert {absent!r} not in sys.modules"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from simvi_mo.plugin import (
     GaussianDecoder,
     InputError,
     Matrix,
     Modality,
-    column_moments,
-    leading_components,
+    fit_lsi,
     log_normalise,
     project,
     require_counts,
     row_totals,
+    tf_idf,
 )
 
 if TYPE_CHECKING:
@@ -52,11 +51,7 @@ class ATAC(Modality):
     def fit(self, adata: AnnData, seed: int) -> None:
         counts = self.matrix(adata)
         totals = row_totals(counts)
-        mean_counts = column_moments(counts)[0]
-        idf = np.divide(1, mean_counts, out=np.zeros_like(mean_counts), where=mean_counts > 0).astype(np.float32)
-        weighted = tf_idf(counts, idf)
-        loadings, _ = leading_components(weighted, self.n_components, seed, centre=False)
-        scores = project(weighted, loadings)
+        idf, loadings, scores = fit_lsi(counts, self.n_components, seed)
         # In units of the median component, which is mostly noise.
         scale = float(np.median(scores.std(0))) or 1.0
         self.state = {
@@ -87,9 +82,3 @@ class ATAC(Modality):
 
     def decoder(self, n_hidden: int) -> GaussianDecoder:
         return GaussianDecoder(n_hidden, len(self.state["centre"]), min_scale=0.7)
-
-
-def tf_idf(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
-    """Give ``log1p(1e4 * count / cell total * idf)``, the formula of Signac."""
-    weighted = sparse.csr_matrix((counts.data * idf[counts.indices], counts.indices, counts.indptr), counts.shape)
-    return log_normalise(weighted, row_totals(counts), 1e4)

@@ -9,10 +9,10 @@ import numpy as np
 import safetensors.numpy
 
 from simvi_mo._utils.files import PathLike, atomic_write
+from simvi_mo._utils.formats import Format, migrate, newest_version, require_readable
 from simvi_mo.errors import InputError
 from simvi_mo.version import __version__
 
-FORMAT_VERSIONS = {"model": 1, "effects": 1, "checkpoint": 1}
 _ARRAY, _TEXT = "__array__", "__text__"
 
 
@@ -45,19 +45,19 @@ def unpack(text: str, arrays: Any) -> Any:
     return json.loads(text, object_hook=restore)
 
 
-def write_archive(path: PathLike, kind: str, tree: Any) -> None:
+def write_archive(path: PathLike, kind: Format, tree: Any) -> None:
     """Write one safetensors file that carries its kind and format version."""
     text, arrays = pack(tree)
     # As a tensor, since the header's size is capped and cell names can exceed it.
     arrays["json"] = np.frombuffer(text.encode(), np.uint8)
-    header = {"kind": kind, "format_version": str(FORMAT_VERSIONS[kind]), "written_by": __version__}
+    header = {"kind": kind, "format_version": str(newest_version(kind)), "written_by": __version__}
     header["checksum"] = _checksum(arrays)
     with atomic_write(path) as partial:
         partial.write_bytes(safetensors.numpy.save(arrays, header))
 
 
-def read_archive(path: PathLike, kind: str) -> Any:
-    """Read what `write_archive` wrote."""
+def read_archive(path: PathLike, kind: Format) -> Any:
+    """Read what `write_archive` wrote, in the newest version of its format."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no {kind} file at {path}. Give the path that was passed to save().")
@@ -67,7 +67,8 @@ def read_archive(path: PathLike, kind: str) -> Any:
             if header.get("kind") != kind:
                 found = f"simvi_mo {header['kind']}" if "kind" in header else "other tensors"
                 raise InputError(f"{path} holds {found}, not {kind}. Use load for models, load_effects for effects.")
-            require_readable(int(header["format_version"]), FORMAT_VERSIONS[kind], str(path))
+            version = int(header["format_version"])
+            require_readable(kind, version, str(path))
             arrays = {key: archive.get_tensor(key) for key in archive.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise InputError(
@@ -75,14 +76,8 @@ def read_archive(path: PathLike, kind: str) -> Any:
         ) from error
     if header.get("checksum") != _checksum(arrays):
         raise InputError(f"{path} was damaged after it was saved. Copy or save it again.")
-    return unpack(arrays["json"].tobytes().decode(), arrays)
+    return migrate(unpack(arrays["json"].tobytes().decode(), arrays), kind, version)
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> str:
     return str(zlib.crc32(repr([zlib.crc32(arrays[key].ravel().data) for key in sorted(arrays)]).encode()))
-
-
-def require_readable(version: int, newest: int, what: str) -> None:
-    """Refuse a format from a later release."""
-    if version > newest:
-        raise InputError(f"{what} has format version {version}, newer than this release's {newest}. Upgrade simvi-mo.")

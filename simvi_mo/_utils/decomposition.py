@@ -1,10 +1,14 @@
 """Leading components of cells × features matrices, and projections onto them."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
+from scipy import sparse
 from torch.nn.functional import embedding_bag
 
-from simvi_mo._utils.matrices import Matrix, column_moments
+from simvi_mo._utils.arrays import subsample
+from simvi_mo._utils.matrices import Matrix, column_moments, log_normalise, row_totals
 
 
 def project(values: Matrix, loadings: np.ndarray) -> np.ndarray:
@@ -48,3 +52,34 @@ def leading_components(
     loadings = (basis @ rotation.flip(1)[:, :n_components].float()).numpy()
     loadings *= np.sign(loadings[np.abs(loadings).argmax(0), np.arange(n_components)])
     return loadings, variances.flip(0)[:n_components].clamp_min(0).sqrt().float().numpy()
+
+
+class LSI(NamedTuple):
+    """A latent semantic index. New cells' scores are ``project(tf_idf(counts, idf), loadings)``."""
+
+    idf: np.ndarray
+    loadings: np.ndarray
+    scores: np.ndarray
+
+
+def tf_idf(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
+    """Give ``log1p(1e4 * count / cell total * idf)``, the formula of Signac."""
+    weighted = sparse.csr_matrix((counts.data * idf[counts.indices], counts.indices, counts.indptr), counts.shape)
+    return log_normalise(weighted, row_totals(counts), 1e4)
+
+
+def fit_lsi(
+    counts: sparse.csr_matrix, n_components: int, seed: int, *, centre: bool = False, max_cells: int | None = None
+) -> LSI:
+    """Weigh counts by `tf_idf`, with one over each feature's mean as `idf`, and find their `leading_components`.
+
+    Returns
+    -------
+    ``idf``, ``loadings`` learned from at most `max_cells` cells, and all cells' ``scores``.
+    """
+    mean_counts = column_moments(counts)[0]
+    idf = np.divide(1, mean_counts, out=np.zeros_like(mean_counts), where=mean_counts > 0).astype(np.float32)
+    weighted = tf_idf(counts, idf)
+    learned_from = weighted if max_cells is None else weighted[subsample(np.arange(counts.shape[0]), max_cells, seed)]
+    loadings, _ = leading_components(learned_from, n_components, seed, centre)
+    return LSI(idf, loadings, project(weighted, loadings))

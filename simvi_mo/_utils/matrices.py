@@ -10,13 +10,13 @@ from simvi_mo._utils.arrays import chunks
 Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
 
 
-def as_csr(values: Any) -> sparse.csr_matrix:
+def as_csr(values: Any, dtype: type = np.float32) -> sparse.csr_matrix:
     """Copy any matrix into one canonical form, so that its storage cannot change a result."""
     values = values.compute() if hasattr(values, "dask") else values
     if sparse.issparse(values):
-        result = sparse.csr_matrix(values, dtype=np.float32, copy=True)
+        result = sparse.csr_matrix(values, dtype=dtype, copy=True)
     else:
-        result = sparse.csr_matrix(np.asarray(values, np.float32))
+        result = sparse.csr_matrix(np.asarray(values, dtype))
     result.sum_duplicates()
     result.eliminate_zeros()
     return result

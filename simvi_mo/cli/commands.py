@@ -31,7 +31,7 @@ def demo(args: Namespace) -> None:
         as_run = ["run", str(source), "-o", scratch, "--genome", str(genome), "--labels-key", "cell_type"]
         options = Namespace(**vars(build_parser().parse_args(as_run)) | vars(args))
         results = _analyse(data, options, _fit(data, options))
-        results.study.notes.append(
+        results.analysis.notes.append(
             "The data are simulated. CTCF sites were planted in the peaks that one hidden cause opens."
         )
         results.copied = [source, genome]
@@ -61,7 +61,7 @@ def apply(args: Namespace) -> None:
     modalities = for_transform(data, model, args)
     model.transform(data, modalities=modalities, one_tissue=args.one_tissue, device=args.device, **_given_keys(args))
     results = _analyse(data, args, None)
-    results.study.notes.append(
+    results.analysis.notes.append(
         f"The saved model {args.model.name} was applied to these cells. The checks and curves of the fit describe the "
         "data on which it was trained; niches and effects were estimated here."
     )

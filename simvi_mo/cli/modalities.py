@@ -3,10 +3,10 @@
 from argparse import Namespace
 from copy import copy
 
-from simvi_mo.data.access import Data, modalities_of, pick_modality
+from simvi_mo.data.access import Data, modalities_of, own_key
 from simvi_mo.data.modalities import choose_modalities
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.fitting.model import Model
+from simvi_mo.fitting import Model
 from simvi_mo.plugin import Modality
 
 
@@ -19,9 +19,9 @@ def for_fit(data: Data, args: Namespace) -> dict[str, Modality] | None:
         key, named, plugin = option.rpartition("=")
         if not named and len(plugins) > 1:
             raise InputError(f"Say which of {list(plugins)} it reads: --modality KEY={plugin}. --skip leaves one out.")
-        plugins[_own_key(data, key if named else None)] = plugin
+        plugins[own_key(data, key if named else None)] = plugin
     for key in args.skip:
-        plugins.pop(_own_key(data, key), None)
+        plugins.pop(own_key(data, key), None)
     chosen = choose_modalities(data, plugins, args.preset)
     for key, layer in _layers(data, args.layer).items():
         if key in chosen:
@@ -43,7 +43,7 @@ def _layers(data: Data, options: list[str]) -> dict[str, str | None]:
     layers: dict[str, str | None] = {}
     for option in sorted(options, key=lambda option: "=" in option):
         key, named, layer = option.rpartition("=")
-        keys = [_own_key(data, key)] if named else list(modalities)
+        keys = [own_key(data, key)] if named else list(modalities)
         holders = [key for key in keys if layer == "X" or layer in modalities[key].layers]
         if not holders:
             raise not_found(
@@ -51,8 +51,3 @@ def _layers(data: Data, options: list[str]) -> dict[str, str | None]:
             )
         layers |= dict.fromkeys(holders, None if layer == "X" else layer)
     return layers
-
-
-def _own_key(data: Data, key: str | None) -> str:
-    picked = pick_modality(data, key)
-    return next(name for name, adata in modalities_of(data).items() if adata is picked)

@@ -18,10 +18,10 @@ from simvi_mo._utils.progress import logger
 from simvi_mo.cli.folder import MODEL, REPORT, file_stems
 from simvi_mo.data.access import Data, coordinates, obs_keys, pick_modality
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.report.page import write_study
-from simvi_mo.report.study import Study, ranked
+from simvi_mo.report.analysis import Analysis, ranked
+from simvi_mo.report.page import write_analysis
 from simvi_mo.report.verdict import judge
-from simvi_mo.tl.effects import read_covariates
+from simvi_mo.tl.effects import effect_covariates
 from simvi_mo.tl.inputs import peak_modality
 
 _N_BY_GROUP = 100
@@ -29,42 +29,42 @@ _N_BY_GROUP = 100
 
 @dataclass
 class Results:
-    study: Study
+    analysis: Analysis
     title: str
     model: smo.Model | None = None
     with_data: bool = True
     copied: list[Path] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
-        study = self.study
+        analysis = self.analysis
         if self.model is not None:
             self.model.save(folder / MODEL)
         if self.with_data:
-            smo.io.write(study.data, folder / f"annotated.{'h5mu' if isinstance(study.data, MuData) else 'h5ad'}")
+            smo.io.write(analysis.data, folder / f"annotated.{'h5mu' if isinstance(analysis.data, MuData) else 'h5ad'}")
         for source in self.copied:
             shutil.copy(source, folder)
-        stems = file_stems(study.effects)
-        smo.io.write_table(_cell_table(study, stems), folder / "cells.csv", index=True)
-        for name, effects in study.effects.items():
+        stems = file_stems(analysis.effects)
+        smo.io.write_table(_cell_table(analysis, stems), folder / "cells.csv", index=True)
+        for name, effects in analysis.effects.items():
             effects.save(folder / f"effects_{stems[name]}.safetensors")
             table = ranked(effects)
             smo.io.write_table(table, folder / f"effects_{stems[name]}.csv")
             if responses := list(table.loc[table["call"] == "response", "feature"][:_N_BY_GROUP]):
-                by_type = effects.by_group(study.cell_types, responses)
+                by_type = effects.by_group(analysis.cell_types, responses)
                 smo.io.write_table(by_type, folder / f"effects_{stems[name]}.by_type.csv", index=False)
-        for name in ("peaks", "motifs", "genes", "links") if study.regulation is not None else ():
-            if len(table := getattr(study.regulation, name)):
+        for name in ("peaks", "motifs", "genes", "links") if analysis.regulation is not None else ():
+            if len(table := getattr(analysis.regulation, name)):
                 smo.io.write_table(table, folder / f"{name}.csv", index=False)
-        write_study(study, folder / REPORT, self.title)
+        write_analysis(analysis, folder / REPORT, self.title)
 
     def summary(self) -> list[str]:
-        verdict = judge(self.study)
+        verdict = judge(self.analysis)
         return [f"{verdict.headline}:", *(f"  - {line}" for line in (*verdict.doubts, *verdict.findings))]
 
 
 def check_options(data: Data, args: Namespace) -> None:
     """Find, before the fit, the mistakes that would only surface after it."""
-    read_covariates(data, args.covariates)
+    effect_covariates(data, args.covariates)
     if args.niches and args.niches > data.n_obs:
         raise InputError(f"Cannot make {args.niches:,} niches of {data.n_obs:,} cells. Lower --niches.")
     if args.genome is None:
@@ -85,27 +85,27 @@ def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
     controls: dict[str, smo.Effects] = {}
     logger.info("Finding niches")
     niches = smo.tl.niches(data, args.niches, key_added=_unused_key(data, "niche"), seed=args.seed)
-    study = Study(data, effects, controls, niche_key=str(niches.name))
+    analysis = Analysis(data, effects, controls, niche_key=str(niches.name))
     options: dict[str, Any] = {"covariates": args.covariates or None, "seed": args.seed}
-    keys = {key or plugin["name"]: key for key, plugin in study.fit.record["modalities"].items()}
+    keys = {key or str(plugin["name"]): key for key, plugin in analysis.fit.record.modalities.items()}
     for name, key in keys.items():
-        with _step(study, f"Estimating spatial effects on {name}"):
+        with _step(analysis, f"Estimating spatial effects on {name}"):
             effects[name] = smo.spatial_effects(data, key or None, **options)
     if control and effects:
-        with _step(study, "Refitting on shuffled positions"):
+        with _step(analysis, "Refitting on shuffled positions"):
             first = next(iter(effects))
             controls[first] = smo.tl.shuffled_control(data, keys[first] or None, **options)
     if args.genome is not None:
-        with _step(study, "Finding states, their peaks and their motifs"):
+        with _step(analysis, "Finding states, their peaks and their motifs"):
             peaks = peak_modality(data, None)
             outcome = f"{peaks}:X_lsi" if "X_lsi" in pick_modality(data, peaks).obsm else peaks or None
-            study.regulation = smo.tl.regulatory_workflow(
+            analysis.regulation = smo.tl.regulatory_workflow(
                 data,
                 smo.spatial_effects(data, outcome, **options),
                 **{name: getattr(args, name) for name in ("genome", "gtf", "motifs", "taxon", "covariates", "seed")},
                 key_added=_unused_key(data, "state"),
             )
-    return Results(study, args.input.absolute().name)
+    return Results(analysis, args.input.absolute().name)
 
 
 def of_table(data: Data, args: Namespace) -> Results:
@@ -122,17 +122,17 @@ def of_table(data: Data, args: Namespace) -> Results:
         )
     logger.info("Estimating spatial effects on %s features", f"{table.shape[1]:,}")
     effects = smo.spatial_effects(data, table, covariates=args.covariates or None, seed=args.seed)
-    return Results(Study(data, {args.table.stem: effects}, measured=table), args.table.name, with_data=False)
+    return Results(Analysis(data, {args.table.stem: effects}, measured=table), args.table.name, with_data=False)
 
 
 @contextmanager
-def _step(study: Study, doing: str) -> Iterator[None]:
+def _step(analysis: Analysis, doing: str) -> Iterator[None]:
     """Keep the fit if these data do not allow one analysis, and say so in the verdict."""
     logger.info(doing)
     try:
         yield
     except InputError as error:
-        study.failures.append(f"{doing} was not possible. {error}")
+        analysis.failures.append(f"{doing} was not possible. {error}")
 
 
 def _unused_key(data: Data, key: str) -> str:
@@ -142,15 +142,15 @@ def _unused_key(data: Data, key: str) -> str:
     return key
 
 
-def _cell_table(study: Study, stems: dict[str, str]) -> pd.DataFrame:
-    data, fit = study.data, study.fit
-    columns = dict(zip("xyz", coordinates(data, fit.params["spatial_key"]).T, strict=False))
-    columns |= {"section": fit.cells["library"], "type": study.cell_types}
-    if study.niche_key is not None:
-        columns["niche"] = data.obs[study.niche_key]
-    if study.regulation is not None:
-        columns["state"] = study.regulation.states
-    for name, effects in study.effects.items():
+def _cell_table(analysis: Analysis, stems: dict[str, str]) -> pd.DataFrame:
+    data, fit = analysis.data, analysis.fit
+    columns = dict(zip("xyz", coordinates(data, fit.keys.spatial_key).T, strict=False))
+    columns |= {"section": fit.library, "type": analysis.cell_types}
+    if analysis.niche_key is not None:
+        columns["niche"] = data.obs[analysis.niche_key]
+    if analysis.regulation is not None:
+        columns["state"] = analysis.regulation.states
+    for name, effects in analysis.effects.items():
         columns |= {f"positivity_{stems[name]}": effects.positivity, f"confounded_{stems[name]}": effects.flagged}
     return pd.DataFrame(
         {name: pd.Series(values).array for name, values in columns.items()}, data.obs_names.rename("barcode")

@@ -1,1 +1,1 @@
-"""The closed-form stage before training: components, identity groups and the directions of the surroundings."""
+"""What needs no training: components, identity groups, the directions of the surroundings and the niche axes."""

@@ -7,33 +7,32 @@ import numpy as np
 
 from simvi_mo._utils.arrays import chunks, demean, fix_signs, gram, regress, subsample, whitener
 from simvi_mo._utils.clustering import k_means
-from simvi_mo.closed_form.components import Profiles, signal_weights
+from simvi_mo.closed_form.components import ComponentScores, signal_weights
 
 _FITTED_CELLS, _MAX_STATES, _CELLS_PER_STATE = 10_000, 40, 50
 
 
 def anchor_of(
-    profiles: Profiles,
+    components: ComponentScores,
     typical: np.ndarray,
     group: np.ndarray,
     strong_response: np.ndarray,
-    variance: np.ndarray,
     n_axes: int,
     seed: int,
 ) -> np.ndarray:
     """Give cells × axes. `typical` is each group's profile, which stands in for a missing modality."""
 
     def completed(rows: slice | np.ndarray) -> np.ndarray:
-        return np.where(profiles[rows].mask, profiles.scores[rows], typical[group[rows]])
+        return np.where(components[rows].mask, components.scores[rows], typical[group[rows]])
 
-    rows = subsample(np.flatnonzero(profiles.observed.any(1)), _FITTED_CELLS, seed)
+    rows = subsample(np.flatnonzero(components.observed.any(1)), _FITTED_CELLS, seed)
     scores, response = completed(rows), strong_response[rows]
     # States must not form along what the surroundings plainly cause.
     unaffected, centred = scores - response @ regress(response, scores), scores - scores.mean(0)
     n_states = int(np.clip(len(rows) // _CELLS_PER_STATE, 2, _MAX_STATES))
-    axes = np.diag(signal_weights(variance))
+    axes = np.diag(signal_weights(components.variance))
     for _ in range(2):
-        within = demean(scores, k_means(unaffected @ axes, n_states, seed)[1])
+        within = demean(scores, k_means(unaffected @ axes, n_states, seed, n_starts=None).labels)
         white = whitener(gram(within, within) / len(rows) + 0.05 * np.eye(scores.shape[1]))
         axes = fix_signs(white @ np.linalg.eigh(white.T @ gram(centred, centred) @ white)[1][:, ::-1][:, :n_axes])
     return np.vstack([completed(part) @ axes.astype(np.float32) for part in chunks(len(group))])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,19 +49,22 @@ def signal_weights(variance: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class Profiles:
+class ComponentScores:
     """Cells × components, zero where a modality is missing."""
 
     scores: np.ndarray
     #: The modality of each column of `scores`, counted from 0.
     owner: np.ndarray
+    #: The variance of each column, in units of its modality's median component.
+    variance: np.ndarray
     #: Cells × modalities.
     observed: np.ndarray
     #: Standardised nuisance variables, one matrix per modality.
     covariates: list[np.ndarray]
 
-    def __getitem__(self, rows: slice | np.ndarray) -> Profiles:
-        return Profiles(self.scores[rows], self.owner, self.observed[rows], [each[rows] for each in self.covariates])
+    def __getitem__(self, rows: slice | np.ndarray) -> ComponentScores:
+        covariates = [each[rows] for each in self.covariates]
+        return replace(self, scores=self.scores[rows], observed=self.observed[rows], covariates=covariates)
 
     def columns(self, modality: int) -> slice:
         return slice(*np.searchsorted(self.owner, [modality, modality + 1]))

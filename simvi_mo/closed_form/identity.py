@@ -14,7 +14,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from simvi_mo._utils.arrays import chunks, cross, demean, gram, indicator, level_means, regress, subsample, whitener
 from simvi_mo._utils.clustering import leiden
-from simvi_mo.closed_form.components import Profiles, signal_weights
+from simvi_mo.closed_form.components import ComponentScores, signal_weights
 
 _CLUSTERED_CELLS = 8000
 _FITTED_CELLS = 100_000
@@ -38,34 +38,36 @@ class Identity:
     slopes: list[np.ndarray]
 
     @classmethod
-    def fit(cls, profiles: Profiles, batch: np.ndarray, variance: np.ndarray, resolution: float, seed: int) -> Identity:
+    def fit(cls, components: ComponentScores, batch: np.ndarray, resolution: float, seed: int) -> Identity:
         n_batches = int(batch.max()) + 1
-        rows = subsample(np.flatnonzero(profiles.observed.any(1)), _FITTED_CELLS, seed)
-        profiles, batch = profiles[rows], batch[rows]
-        reference = subsample(_reference_cells(profiles.observed), _CLUSTERED_CELLS, seed)
-        weight = signal_weights(variance)
-        corrected = profiles.scores - _masked_means(profiles.scores, profiles.mask, batch, n_batches)[batch]
+        rows = subsample(np.flatnonzero(components.observed.any(1)), _FITTED_CELLS, seed)
+        components, batch = components[rows], batch[rows]
+        reference = subsample(_reference_cells(components.observed), _CLUSTERED_CELLS, seed)
+        weight = signal_weights(components.variance)
+        corrected = components.scores - _masked_means(components.scores, components.mask, batch, n_batches)[batch]
         for _ in range(1 if n_batches == 1 else 2):
             group = np.full(len(rows), -1)
-            clusters = leiden((corrected * profiles.mask)[reference] * weight, resolution, seed)
+            clusters = leiden((corrected * components.mask)[reference] * weight, resolution, seed)
             group[reference] = np.where(np.bincount(clusters)[clusters] >= _MIN_GROUP, clusters, -1)
             if (group < 0).all():
                 group[reference] = 0
-            identity = cls._given_groups(profiles, batch, n_batches, group)
-            corrected = identity.corrected(profiles, identity.offsets[batch])
+            identity = cls._given_groups(components, batch, n_batches, group)
+            corrected = identity.corrected(components, identity.offsets[batch])
             if (group < 0).any():
-                group = np.where(group < 0, identity.assign(corrected, profiles), group)
-                identity = cls._given_groups(profiles, batch, n_batches, group)
-                corrected = identity.corrected(profiles, identity.offsets[batch])
+                group = np.where(group < 0, identity.assign(corrected, components), group)
+                identity = cls._given_groups(components, batch, n_batches, group)
+                corrected = identity.corrected(components, identity.offsets[batch])
         return identity
 
     @classmethod
-    def _given_groups(cls, profiles: Profiles, batch: np.ndarray, n_batches: int, group: np.ndarray) -> Identity:
+    def _given_groups(
+        cls, components: ComponentScores, batch: np.ndarray, n_batches: int, group: np.ndarray
+    ) -> Identity:
         n_groups = int(group.max()) + 1
-        profiles, batch, group = profiles[group >= 0], batch[group >= 0], group[group >= 0]
-        scores, mask, slopes = profiles.scores.copy(), profiles.mask, []
-        for modality, covariates in enumerate(profiles.covariates):
-            rows, columns = profiles.observed[:, modality], profiles.columns(modality)
+        components, batch, group = components[group >= 0], batch[group >= 0], group[group >= 0]
+        scores, mask, slopes = components.scores.copy(), components.mask, []
+        for modality, covariates in enumerate(components.covariates):
+            rows, columns = components.observed[:, modality], components.columns(modality)
             strata = cross(group[rows], batch[rows])
             slopes.append(regress(demean(covariates[rows], strata), scores[rows, columns]))
             scores[:, columns] -= covariates @ slopes[-1]
@@ -94,46 +96,49 @@ class Identity:
             self, centroids=centroids, covariance=self.covariance + spread.T @ spread, log_share=np.log(total)
         )
 
-    def corrected(self, profiles: Profiles, offsets: np.ndarray) -> np.ndarray:
+    def corrected(self, components: ComponentScores, offsets: np.ndarray) -> np.ndarray:
         """Give scores without the given per-cell offsets and the covariates' part."""
         technical = np.hstack(
-            [covariates @ slope for covariates, slope in zip(profiles.covariates, self.slopes, strict=True)]
+            [covariates @ slope for covariates, slope in zip(components.covariates, self.slopes, strict=True)]
         )
-        return (profiles.scores - offsets - technical) * profiles.mask
+        return (components.scores - offsets - technical) * components.mask
 
-    def assign(self, corrected: np.ndarray, profiles: Profiles) -> np.ndarray:
+    def assign(self, corrected: np.ndarray, components: ComponentScores) -> np.ndarray:
         """Give each cell's likeliest group, from the modalities that it has."""
         group = np.empty(len(corrected), np.int16)
-        pattern = cross(*profiles.observed.T)
+        pattern = cross(*components.observed.T)
         for rows in (np.flatnonzero(pattern == value) for value in range(pattern.max() + 1)):
-            seen = profiles.observed[rows[0], profiles.owner]
+            seen = components.observed[rows[0], components.owner]
             weights = np.linalg.solve(self.covariance[np.ix_(seen, seen)], self.centroids[:, seen].T)
             bias = self.log_share - 0.5 * np.einsum("gc,cg->g", self.centroids[:, seen], weights)
             group[rows] = (corrected[rows][:, seen] @ weights + bias).argmax(1)
         return group
 
-    def offset_of_new_batch(self, profiles: Profiles) -> np.ndarray:
+    def offset_of_new_batch(self, components: ComponentScores) -> np.ndarray:
         """Estimate the shift that lays a new batch's cells over the groups they resemble."""
-        one_batch = np.zeros(len(profiles.scores), int)
-        scores = self.corrected(profiles, np.zeros(1, np.float32))
+        one_batch = np.zeros(len(components.scores), int)
+        scores = self.corrected(components, np.zeros(1, np.float32))
         best, least_misfit = np.zeros_like(scores[:1]), np.inf
         # The first start suits a batch with other cell types, the second one with a large shift.
-        for offset in (best, _masked_means(scores, profiles.mask, one_batch, 1, _PRIOR_CELLS)):
+        for offset in (best, _masked_means(scores, components.mask, one_batch, 1, _PRIOR_CELLS)):
             for _ in range(5):
-                residuals = scores - self.centroids[self.assign(scores - offset, profiles)]
-                offset = _masked_means(residuals, profiles.mask, one_batch, 1, _PRIOR_CELLS)
-            misfit = np.square((residuals - offset) * profiles.mask).sum()
+                residuals = scores - self.centroids[self.assign(scores - offset, components)]
+                offset = _masked_means(residuals, components.mask, one_batch, 1, _PRIOR_CELLS)
+            misfit = np.square((residuals - offset) * components.mask).sum()
             if misfit < least_misfit:
                 best, least_misfit = offset, misfit
         return best[0]
 
-    def correct_in_place(self, profiles: Profiles, batch: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Correct every cell's scores, and give its group."""
+    def remove_batch_and_depth(
+        self, components: ComponentScores, batch: np.ndarray, offsets: np.ndarray
+    ) -> ComponentScores:
+        """Correct every cell's scores. `offsets` has a row for each value of `batch`."""
+        scores = np.empty(components.scores.shape, np.float32)
         for rows in chunks(len(batch)):
-            profiles.scores[rows] = self.corrected(profiles[rows], offsets[batch[rows]])
-        return self.groups(profiles)
+            scores[rows] = self.corrected(components[rows], offsets[batch[rows]])
+        return replace(components, scores=scores)
 
-    def groups(self, corrected: Profiles) -> np.ndarray:
+    def groups(self, corrected: ComponentScores) -> np.ndarray:
         parts = (corrected[rows] for rows in chunks(len(corrected.scores)))
         return np.concatenate([self.assign(part.scores, part) for part in parts])
 

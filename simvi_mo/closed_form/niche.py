@@ -34,7 +34,7 @@ class NicheSpace:
     @classmethod
     def fit(cls, intrinsic: np.ndarray, spatial: np.ndarray, neighbours: Neighbours, seed: int) -> NicheSpace:
         rows = subsample(np.flatnonzero(neighbours.nearest[:, 0] >= 0), _FITTED_CELLS, seed)
-        states, state = k_means(intrinsic[rows], min(_MAX_STATES, len(rows) // 10 + 1), seed)
+        states, state = k_means(intrinsic[rows], min(_MAX_STATES, len(rows) // 10 + 1), seed, n_starts=None)
         misfit = float(np.square(intrinsic[rows] - states[state]).sum(1).mean())
         space = cls(states, 5 / max(misfit, 1e-6), np.zeros(0), np.zeros(0))
         own = space._describe(intrinsic[rows], spatial[rows])

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from simvi_mo._utils.arrays import chunks, demean, fix_signs, gram, indicator, regress, subsample, whitener
-from simvi_mo.closed_form.components import Profiles
+from simvi_mo.closed_form.components import ComponentScores
 from simvi_mo.data.graph import SHELLS, Neighbours
 
 RINGS = list(pairwise((0, *SHELLS)))
@@ -36,7 +36,7 @@ class Surroundings:
     """A linear map from ring-wise means of neighbours' messages to the treatment."""
 
     #: The components that messages carry, after the one-hot group.
-    components: np.ndarray
+    carried: np.ndarray
     centroids: np.ndarray
     #: Messages are clipped here, so that a pair of outlying cells cannot make a direction.
     limit: np.ndarray
@@ -53,33 +53,34 @@ class Surroundings:
     @classmethod
     def fit(
         cls,
-        profiles: Profiles,
+        components: ComponentScores,
         group: np.ndarray,
         strata: np.ndarray,
         centroids: np.ndarray,
-        variance: np.ndarray,
         neighbours: Neighbours,
         seed: int,
     ) -> Surroundings:
         """Learn directions from what varies within `strata`: batch, library, group and label together."""
         rows = subsample(
-            np.flatnonzero((neighbours.nearest[:, 0] >= 0) & profiles.observed.any(1)), _FITTED_CELLS, seed
+            np.flatnonzero((neighbours.nearest[:, 0] >= 0) & components.observed.any(1)), _FITTED_CELLS, seed
         )
-        sample, strata = profiles[rows], np.unique(strata[rows], return_inverse=True)[1]
-        components = np.sort(np.argsort(-variance, kind="stable")[: max(len(rows) // _CELLS_PER_COMPONENT, 8)])
-        deviations = ((sample.scores - centroids[group[rows]]) * sample.mask)[:, components]
-        limit = 4 * np.sqrt(np.square(deviations).sum(0) / np.maximum(sample.mask[:, components].sum(0), 1))
+        sample, strata = components[rows], np.unique(strata[rows], return_inverse=True)[1]
+        carried = np.sort(np.argsort(-components.variance, kind="stable")[: max(len(rows) // _CELLS_PER_COMPONENT, 8)])
+        deviations = ((sample.scores - centroids[group[rows]]) * sample.mask)[:, carried]
+        limit = 4 * np.sqrt(np.square(deviations).sum(0) / np.maximum(sample.mask[:, carried].sum(0), 1))
         n_groups, nothing = len(centroids), np.zeros(0)
-        head = cls(components, centroids, limit.astype(np.float32), np.zeros(1, np.float32), *[nothing] * 4)
+        head = cls(carried, centroids, limit.astype(np.float32), np.zeros(1, np.float32), *[nothing] * 4)
         head.message_mean = head._messages(sample, group[rows]).mean(0)
 
-        rings = np.hstack([head._ring_means(profiles, group, neighbours.mean_operator(rows, *ring)) for ring in RINGS])
+        rings = np.hstack(
+            [head._ring_means(components, group, neighbours.mean_operator(rows, *ring)) for ring in RINGS]
+        )
         own = head._messages(sample, group[rows])[:, n_groups:]
         covariates = np.hstack(sample.covariates)
         curves = indicator(group[rows]).toarray()[:, :, None] * np.hstack([covariates, covariates**2])[:, None]
         nuisance = np.hstack([curves.reshape(len(rows), -1), covariates**3, sample.observed], dtype=np.float32)
         nuisance = demean(nuisance, strata)
-        own = demean(own, strata) * sample.mask[:, components]
+        own = demean(own, strata) * sample.mask[:, carried]
         own, rings = (x - nuisance @ regress(nuisance, x) for x in (own, demean(rings, strata)))
 
         degrees = max(len(rows) - strata.max() - nuisance.shape[1], 1)
@@ -89,32 +90,32 @@ class Surroundings:
         head.weights = np.hstack([response, composition]).reshape(len(RINGS), len(head.message_mean), -1).astype("f")
         return head
 
-    def treatment(self, profiles: Profiles, group: np.ndarray, neighbours: Neighbours) -> np.ndarray:
+    def treatment(self, components: ComponentScores, group: np.ndarray, neighbours: Neighbours) -> np.ndarray:
         """Give cells × directions; zeros for a cell without neighbours."""
         total = np.zeros((len(group), self.weights.shape[2]), np.float32)
         for ring, weights in zip(RINGS, self.weights, strict=True):
-            sent = np.vstack([self._messages(profiles[rows], group[rows]) @ weights for rows in chunks(len(group))])
+            sent = np.vstack([self._messages(components[rows], group[rows]) @ weights for rows in chunks(len(group))])
             for rows in chunks(len(group)):
                 total[rows] += neighbours.mean_operator(rows, *ring) @ sent
         return total
 
-    def overfit(self, profiles: Profiles, group: np.ndarray) -> np.ndarray:
+    def overfit(self, components: ComponentScores, group: np.ndarray) -> np.ndarray:
         """Give the part of each cell's response directions that leaving it out of `fit` would have removed."""
         pull = self.pull.astype(np.float32) * min(_FITTED_CELLS / len(group), 1)
-        parts = (self._messages(profiles[rows], group[rows]) for rows in chunks(len(group)))
+        parts = (self._messages(components[rows], group[rows]) for rows in chunks(len(group)))
         return np.vstack([part[:, len(self.centroids) :] @ pull for part in parts])
 
-    def _messages(self, profiles: Profiles, group: np.ndarray) -> np.ndarray:
-        deviations = ((profiles.scores - self.centroids[group]) * profiles.mask)[:, self.components]
+    def _messages(self, components: ComponentScores, group: np.ndarray) -> np.ndarray:
+        deviations = ((components.scores - self.centroids[group]) * components.mask)[:, self.carried]
         messages = np.hstack(
             [indicator(group, len(self.centroids)).toarray(), deviations.clip(-self.limit, self.limit)]
         )
-        return (messages - self.message_mean) * profiles.observed.any(1, keepdims=True)
+        return (messages - self.message_mean) * components.observed.any(1, keepdims=True)
 
-    def _ring_means(self, profiles: Profiles, group: np.ndarray, mean: sparse.csr_matrix) -> np.ndarray:
+    def _ring_means(self, components: ComponentScores, group: np.ndarray, mean: sparse.csr_matrix) -> np.ndarray:
         by_sender = mean.tocsc()
         parts = (
-            by_sender[:, rows] @ self._messages(profiles[rows], group[rows]) for rows in chunks(len(group), 200_000)
+            by_sender[:, rows] @ self._messages(components[rows], group[rows]) for rows in chunks(len(group), 200_000)
         )
         return sum(parts, np.zeros((), np.float32))
 

@@ -42,6 +42,12 @@ def pick_modality(data: Data, name: str | None) -> AnnData:
     return modalities[name]
 
 
+def own_key(data: Data, name: str | None) -> str:
+    """Give the key, as `modalities_of` has it, of what `pick_modality` picks."""
+    picked = pick_modality(data, name)
+    return next(key for key, adata in modalities_of(data).items() if adata is picked)
+
+
 def rows_in(data: Data, name: str | None) -> np.ndarray:
     """Give each cell's row in a modality, or -1 where it has none."""
     own = pick_modality(data, name).obs_names

@@ -20,8 +20,9 @@ from scipy.spatial import KDTree
 from simvi_mo._utils.arrays import cross, demean, gram, subsample
 from simvi_mo._utils.decomposition import leading_components, project
 from simvi_mo._utils.matrices import log_normalise, row_totals
+from simvi_mo._utils.streaming import read_rows, stored_per_row
 from simvi_mo.data.access import Data, modalities_of, rows_in
-from simvi_mo.data.measurements import read_rows, row_sliceable, stored_per_row
+from simvi_mo.data.measurements import row_sliceable
 from simvi_mo.errors import InputError
 
 _SLIDE_WORDS = re.compile(

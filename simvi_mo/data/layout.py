@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from simvi_mo._utils.arrays import cross
 from simvi_mo.config import Config
 from simvi_mo.data import access, graph
 from simvi_mo.data.frames import require_one_frame
+from simvi_mo.data.record import Keys
 from simvi_mo.data.tiles import cut_tiles
 from simvi_mo.errors import InputError
 
@@ -17,16 +19,8 @@ UNLABELLED = "(none)"
 
 
 @dataclass(frozen=True)
-class Keys:
-    spatial_key: str = "spatial"
-    library_key: str | None = None
-    batch_key: str | None = None
-    labels_key: str | None = None
-    graph_key: str | None = None
-
-
-@dataclass
 class Layout:
+    keys: Keys
     library: pd.Categorical
     batch: pd.Categorical
     label: pd.Categorical
@@ -74,4 +68,9 @@ class Layout:
         if not neighbours.graph.nnz:
             raise InputError("No cell has a neighbour. Check the coordinates, library_key, and any radius or graph.")
         set_aside["cells without neighbours"] = int((neighbours.nearest[:, 0] < 0).sum())
-        return cls(library, batch, label, neighbours, cut_tiles(xy, neighbours.graph, library.codes), xy, set_aside)
+        tile = cut_tiles(xy, neighbours.graph, library.codes)
+        return cls(keys, library, batch, label, neighbours, tile, xy, set_aside)
+
+    def strata(self, group: np.ndarray) -> np.ndarray:
+        """Number the sets of cells within which a difference may be called spatial."""
+        return cross(self.library.codes, self.batch.codes, self.label.codes, group)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from simvi_mo._utils.arrays import chunks
 from simvi_mo._utils.matrices import as_csr
+from simvi_mo._utils.streaming import by_rows, read_rows, row_slices, stored_per_row
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.plugin.contract import Modality
 from simvi_mo.plugin.counts import NotCountsError, evidence_against_counts
-
-_VALUES_PER_CHUNK = 8_000_000
+from simvi_mo.plugin.lifecycle import fit_modality
 
 
 class Measurements:
@@ -37,9 +37,15 @@ class Measurements:
         self._in_order = own.equals(features)
         self.values_per_row = sum(map(stored_per_row, self._matrices.values()))
 
+    def fitted(self, rows: np.ndarray, seed: int) -> tuple[Measurements, AnnData]:
+        """Give these measurements with a copy of their plugin that is fitted to a sample of `rows`, and that sample."""
+        sample, fitted = self.sample(rows, seed), copy(self)
+        fitted.modality = fit_modality(self.modality, sample, seed)
+        return fitted, sample
+
     def chunks(self) -> Iterator[tuple[slice, AnnData]]:
-        for rows in _slices(self.n_rows, self.values_per_row):
-            yield rows, self._wrap({layer: as_csr(matrix[rows]) for layer, matrix in self._matrices.items()})
+        for rows in row_slices(self.n_rows, self.values_per_row):
+            yield rows, self._wrap({layer: read_rows(matrix, rows) for layer, matrix in self._matrices.items()})
 
     def read(self, rows: np.ndarray) -> AnnData:
         """Load the given rows, in the given order."""
@@ -103,31 +109,6 @@ def row_sliceable(adata: AnnData, layer: str | None) -> Any:
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
         raise InputError(f"X is empty. Name one of the layers {list(adata.layers)} with smo.modality(..., layer=...).")
-    if sparse.issparse(matrix):
-        return sparse.csr_matrix(matrix)
     if matrix.dtype.kind not in "biuf":
         raise InputError(f"The matrix holds {matrix.dtype} values. Make it numeric, as in X.astype('float32').")
-    # A column-wise file would be read in full for every chunk of cells.
-    return sparse.csr_matrix(matrix.to_memory()) if getattr(matrix, "format", None) == "csc" else matrix
-
-
-def read_rows(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
-    """Load rows of a `row_sliceable` matrix, in the given order, without ever holding much more than them."""
-    if sparse.issparse(matrix) or not len(rows):
-        return as_csr(matrix[rows] if len(rows) else matrix[0:0])
-    ordered, slices = np.unique(rows), _slices(matrix.shape[0], stored_per_row(matrix))
-    wanted = (ordered[slice(*np.searchsorted(ordered, [part.start, part.stop]))] for part in slices)
-    parts = [as_csr(matrix[int(part[0]) : int(part[-1]) + 1][part - part[0]]) for part in wanted if len(part)]
-    return sparse.vstack(parts, format="csr")[np.searchsorted(ordered, rows)]
-
-
-def stored_per_row(matrix: Any) -> float:
-    if sparse.issparse(matrix):
-        n_values = matrix.nnz
-    else:
-        n_values = matrix.group["data"].shape[0] if hasattr(matrix, "group") else matrix.shape[0] * matrix.shape[1]
-    return max(n_values / max(matrix.shape[0], 1), 1)
-
-
-def _slices(n_rows: int, values_per_row: float) -> Iterator[slice]:
-    return chunks(n_rows, int(np.clip(_VALUES_PER_CHUNK / values_per_row, 256, 65_536)))
+    return by_rows(matrix)

@@ -55,7 +55,7 @@ def given_plugin(data: Data, choice: ModalityChoice, key: str) -> str | Modality
 
 
 def choose_modalities(data: Data, choice: ModalityChoice, preset: str) -> dict[str, Modality]:
-    """Give a fresh plugin instance for each modality to be fitted."""
+    """Give a fresh, unfitted plugin instance for each modality to be fitted."""
     chosen = {}
     for key, given in as_mapping(data, choice).items():
         plugin = given or plugin_for_key(key)
@@ -66,6 +66,7 @@ def choose_modalities(data: Data, choice: ModalityChoice, preset: str) -> dict[s
                 f"Installed: {', '.join(registry.installed())}."
             )
         chosen[key] = modality = resolve(plugin)
+        modality.features, modality.state = [], {}
         defaults = {field.name: field.default for field in fields(modality)}
         for option, value in modality.presets.get(preset, {}).items():
             if getattr(modality, option) == defaults.get(option, MISSING):

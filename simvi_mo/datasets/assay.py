@@ -24,7 +24,7 @@ class Assay:
 
 
 @dataclass(frozen=True)
-class Study:
+class Scenario:
     """The size of the spatial effects and of the confounders."""
 
     patient_of_section: np.ndarray
@@ -40,7 +40,7 @@ def is_treated(patient: np.ndarray) -> np.ndarray:
     return patient % 2 == 1
 
 
-def measure(rng: np.random.Generator, tissue: Tissue, assay: Assay, study: Study) -> AnnData:
+def measure(rng: np.random.Generator, tissue: Tissue, assay: Assay, scenario: Scenario) -> AnnData:
     """Draw counts in which a fifth of the features respond to the surroundings.
 
     Responsive features come in pairs: a cause moves counts from one member to the other. A cell's expected total
@@ -50,17 +50,19 @@ def measure(rng: np.random.Generator, tissue: Tissue, assay: Assay, study: Study
     baseline = rng.normal(0, 0.8, n_features)
     intrinsic = tissue.intrinsic
     loadings = _intrinsic_loadings(rng, n_features)[: intrinsic.shape[1]]
-    by_section = (baseline + _section_shifts(rng, n_features, study)).astype(np.float32)
+    by_section = (baseline + _section_shifts(rng, n_features, scenario)).astype(np.float32)
     rising, falling = _pair_up(rng, baseline)
     cause = np.resize([CAUSES.index(name) for name in assay.causes], len(rising))
-    slope = study.strength * _slopes_by_type(rng, len(rising))
+    slope = scenario.strength * _slopes_by_type(rng, len(rising))
     # Whole rounds of causes, so that the condition touches each of them.
     differs = np.arange(len(rising)) // len(assay.causes) % 2 == 0
-    gain = _section_gains(rng, differs, study)
-    depth = assay.depth * np.exp(rng.normal(0, 0.3, n_cells) + study.depth_drift * tissue.drift).astype(np.float32)
+    gain = _section_gains(rng, differs, scenario)
+    depth = assay.depth * np.exp(rng.normal(0, 0.3, n_cells) + scenario.depth_drift * tissue.drift).astype(np.float32)
 
     responsive = np.concatenate([rising, falling])
-    store = n_cells * len(responsive) <= _MAX_STORED_EFFECTS if study.store_effects is None else study.store_effects
+    store = (
+        n_cells * len(responsive) <= _MAX_STORED_EFFECTS if scenario.store_effects is None else scenario.store_effects
+    )
     counts, effects = [], []
     step = max(1, _CHUNK_ENTRIES // n_features)
     for rows in (slice(start, start + step) for start in range(0, n_cells, step)):
@@ -76,12 +78,12 @@ def measure(rng: np.random.Generator, tissue: Tissue, assay: Assay, study: Study
             effects.append(np.log1p(assay.depth * after) - np.log1p(assay.depth * before))
 
     var = pd.DataFrame(index=assay.features)
-    active = study.strength != 0
+    active = scenario.strength != 0
     var["is_spatial"] = _by_feature(n_features, responsive, np.full(len(responsive), active))
     var["true_cause"] = labels(_by_feature(n_features, responsive, np.tile(cause + 1, 2) * active), ["none", *CAUSES])
     var["true_slope"] = _by_feature(n_features, responsive, np.concatenate([slope.mean(0), -slope.mean(0)]))
-    if study.patient_of_section.any():
-        differing = np.tile(differs, 2) & (active and study.condition_effect != 0)
+    if scenario.patient_of_section.any():
+        differing = np.tile(differs, 2) & (active and scenario.condition_effect != 0)
         var["differs_by_condition"] = _by_feature(n_features, responsive, differing)
     adata = AnnData(sparse.vstack(counts, format="csr"), var=var)
     adata.obsm["true_causes"] = tissue.causes[:, [CAUSES.index(name) for name in assay.causes]]
@@ -117,18 +119,18 @@ def _intrinsic_loadings(rng: np.random.Generator, n_features: int) -> np.ndarray
     return np.vstack([types, programs, clone]).astype(np.float32)
 
 
-def _section_shifts(rng: np.random.Generator, n_features: int, study: Study) -> np.ndarray:
-    patient = study.patient_of_section
+def _section_shifts(rng: np.random.Generator, n_features: int, scenario: Scenario) -> np.ndarray:
+    patient = scenario.patient_of_section
     by_batch, by_patient = rng.normal(size=(2, len(patient), n_features))
-    return study.batch_effect * by_batch + study.patient_effect * by_patient[patient]
+    return scenario.batch_effect * by_batch + scenario.patient_effect * by_patient[patient]
 
 
-def _section_gains(rng: np.random.Generator, differs: np.ndarray, study: Study) -> np.ndarray:
+def _section_gains(rng: np.random.Generator, differs: np.ndarray, scenario: Scenario) -> np.ndarray:
     """Give sections × pairs of factors on the slopes."""
-    patient = study.patient_of_section
+    patient = scenario.patient_of_section
     sensitivity = rng.normal(size=(len(patient), 1)) + rng.normal(size=(len(patient), len(differs)))
-    by_condition = 1 + study.condition_effect * np.outer(is_treated(patient), differs)
-    return (np.exp(study.patient_effect * sensitivity[patient] / np.sqrt(2)) * by_condition).astype(np.float32)
+    by_condition = 1 + scenario.condition_effect * np.outer(is_treated(patient), differs)
+    return (np.exp(scenario.patient_effect * sensitivity[patient] / np.sqrt(2)) * by_condition).astype(np.float32)
 
 
 def _pair_up(rng: np.random.Generator, baseline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

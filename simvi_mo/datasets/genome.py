@@ -1,5 +1,7 @@
 """A reference genome for simulated peaks."""
 
+import warnings
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ from mudata import MuData
 
 from simvi_mo._utils.files import PathLike, atomic_write
 from simvi_mo.errors import InputError
+from simvi_mo.regulatory.peaks import locate_peaks, named_as_peaks
 
 _BASES = np.frombuffer(b"ACGT", np.uint8)
 _BLOCK, _LINE = 1000, 100
@@ -34,16 +37,15 @@ def simulate_genome(mdata: MuData | AnnData, path: PathLike, motif: str = "MA013
     The path of the file.
     """
     atac = mdata.mod.get("atac") if isinstance(mdata, MuData) else mdata
-    peaks = None if atac is None else atac.var_names.str.extract(r"^(?P<chromosome>\w+):(?P<start>\d+)-(?P<end>\d+)$")
-    if atac is None or peaks is None or peaks.isna().any(axis=None) or "true_cause" not in atac.var:
+    if atac is None or not named_as_peaks(atac.var_names) or "true_cause" not in atac.var:
         raise InputError("These data hold no simulated peaks. Pass the result of simulate() with n_peaks above 0.")
-    peaks = peaks.astype({"start": int, "end": int})
+    peaks = locate_peaks(atac.var)
     peaks["planted"] = ((atac.var["true_cause"] == "chromatin") & (atac.var["true_slope"] > 0)).to_numpy()
     frequencies = _base_frequencies(motif)
 
     rng = np.random.default_rng(seed)
     with atomic_write(path) as partial, partial.open("wb") as fasta:
-        for chromosome, its_peaks in peaks.groupby("chromosome", sort=False):
+        for chromosome, its_peaks in peaks.groupby("contig", sort=False):
             sequence = _background(rng, its_peaks["end"].max() // _BLOCK + 1)
             for start, end in its_peaks.loc[its_peaks["planted"], ["start", "end"]].to_numpy():
                 site = rng.multinomial(1, frequencies).argmax(1)
@@ -64,7 +66,10 @@ def _background(rng: np.random.Generator, n_blocks: int) -> np.ndarray:
 def _base_frequencies(motif: str) -> np.ndarray:
     from pyjaspar import jaspardb
 
-    found = jaspardb().fetch_motif_by_id(motif)
+    database = jaspardb()
+    with closing(database.conn), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Failed to fetch")  # the error below says so
+        found = database.fetch_motif_by_id(motif)
     if found is None:
         raise InputError(f"{motif!r} is not a JASPAR matrix id. Give one such as 'MA0139.1'.")
     # Squared, so that nearly every site is strong enough for a scan to find.

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
-from simvi_mo.datasets.assay import Assay, Study, is_treated, measure, spill
+from simvi_mo.datasets.assay import Assay, Scenario, is_treated, measure, spill
 from simvi_mo.datasets.tissue import CAUSES, CELL_TYPES, REGIONS, Tissue, grow_tissue, labels
 from simvi_mo.errors import InputError
 from simvi_mo.io.compat import without_pulling
@@ -113,7 +113,7 @@ def simulate(
     tissue_rng, spill_rng, missing_rng, *assay_rngs = np.random.default_rng(seed).spawn(6)
     rng_of = dict(zip(["rna", "atac", "protein"], assay_rngs, strict=True))
     tissue = grow_tissue(tissue_rng, n_cells, n_sections * n_patients, patchy=patchy, clone=clone)
-    study = Study(
+    scenario = Scenario(
         patient_of_section=np.arange(n_patients).repeat(n_sections),
         strength=strength,
         batch_effect=batch_effect,
@@ -122,10 +122,10 @@ def simulate(
         depth_drift=depth_drift,
         store_effects=store_effects,
     )
-    obs = _describe_cells(tissue, study)
+    obs = _describe_cells(tissue, scenario)
     modalities: dict[str, AnnData] = {}
     for name, assay in assays.items():
-        adata = measure(rng_of[name], tissue, assay, study)
+        adata = measure(rng_of[name], tissue, assay, scenario)
         adata.obs = obs.copy()
         adata.obsm["spatial"] = _MICRONS_PER_CELL * tissue.xy
         if spill_over and name == "rna":
@@ -158,12 +158,12 @@ def _assays(n_genes: int, n_peaks: int, n_proteins: int) -> dict[str, Assay]:
     return {name: assay for name, assay in assays.items() if assay.features}
 
 
-def _describe_cells(tissue: Tissue, study: Study) -> pd.DataFrame:
+def _describe_cells(tissue: Tissue, scenario: Scenario) -> pd.DataFrame:
     obs = pd.DataFrame(index=[f"cell{index}" for index in range(len(tissue.xy))])
     obs["cell_type"] = labels(tissue.cell_type, CELL_TYPES)
     obs["region"] = labels(tissue.region, REGIONS)
     obs["section"] = labels(tissue.section, [f"section{index + 1}" for index in range(tissue.section.max() + 1)])
-    patient = study.patient_of_section[tissue.section]
+    patient = scenario.patient_of_section[tissue.section]
     if patient.any():
         obs["patient"] = labels(patient, [f"patient{index + 1}" for index in range(patient.max() + 1)])
         obs["condition"] = labels(is_treated(patient).astype(int), ["control", "treated"])

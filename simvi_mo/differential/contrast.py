@@ -4,17 +4,14 @@ The null model is ``mean = exposure × (design @ coefficients)``. As it is linea
 the test needs only products with the sparse matrix. Cells × peaks and peaks × motifs both use it.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from simvi_mo._utils.progress import progress
+from simvi_mo._utils.streaming import row_blocks
 from simvi_mo.errors import InputError
-
-_ENTRIES_AT_ONCE = 2**26
 
 
 class TooFewError(InputError):
@@ -22,7 +19,7 @@ class TooFewError(InputError):
 
 
 @dataclass(frozen=True)
-class Contrast:
+class GroupDifference:
     """By column. The means are per unit of exposure, over rows weighted so that the covariates balance."""
 
     mean_group: np.ndarray
@@ -59,23 +56,6 @@ def curve_basis(values: np.ndarray, n_knots: int) -> np.ndarray:
     return np.column_stack([values, slopes[:, :-1] - slopes[:, -1:]])
 
 
-def row_blocks(matrix: Any, rows: np.ndarray, label: str) -> Iterator[tuple[slice, sparse.csr_matrix]]:
-    """Yield a slice of `rows` and those rows of a dense, sparse or backed matrix, as float64 CSR."""
-    size = max(_ENTRIES_AT_ONCE // matrix.shape[1], 1)
-    if sparse.issparse(matrix):
-        matrix = matrix.tocsr()
-        size = max(size, _ENTRIES_AT_ONCE // 16 * matrix.shape[0] // max(matrix.nnz, 1))
-    for start in progress(range(0, len(rows), size), label):
-        part = slice(start, start + size)
-        wanted, order = np.unique(rows[part], return_inverse=True)  # files are read in increasing order
-        block = matrix[wanted]
-        block = sparse.csr_matrix(block if sparse.issparse(block) else np.asarray(block, np.float32), dtype=np.float64)
-        block.sum_duplicates()
-        if not np.isfinite(block.data).all():
-            raise InputError("The matrix holds NaN or infinite values. Remove those cells or features, or fill them.")
-        yield part, block if (np.diff(order) == 1).all() else block[order]
-
-
 def contrast(
     matrix: Any,
     rows: np.ndarray,
@@ -84,7 +64,7 @@ def contrast(
     *,
     exposure: np.ndarray | None = None,
     units: np.ndarray | None = None,
-) -> Contrast:
+) -> GroupDifference:
     """Compare those `rows` of `matrix` that are `in_group` with the others. All other arguments follow `rows`."""
     n_rows = len(rows)
     exposure = np.ones(n_rows) if exposure is None else exposure
@@ -122,7 +102,7 @@ def contrast(
     score_variance = squares[:, 0] + (coefficients * (fitted_squares - 2 * cross)).sum(1)
     variance = (squares[:, 1] - (coefficients**2).sum(1)) / freedom
     varies = (variance * freedom > 1e-10 * squares[:, 1]) & (score_variance > 0)
-    return Contrast(
+    return GroupDifference(
         mean_group=in_group_sum / overlap,
         mean_reference=(in_group_sum - total) / overlap,
         score=total / np.sqrt(np.where(varies, score_variance, np.nan) * n_rows / freedom),

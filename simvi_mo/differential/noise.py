@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from simvi_mo._utils.arrays import subsample
 from simvi_mo._utils.multiple_testing import adjust_pvalues
-from simvi_mo.differential.contrast import orthonormal, row_blocks
+from simvi_mo._utils.streaming import row_blocks
+from simvi_mo.differential.contrast import orthonormal
 
 #: Groups lie along an embedding if it explains this share of their variance, beyond chance.
 MIN_SHARE = 0.05
@@ -68,12 +68,8 @@ def null_spread(scores: np.ndarray, abundance: np.ndarray) -> np.ndarray:
     return np.fmax(spread, 1)
 
 
-def _lsi(counts: sparse.csr_matrix, n_components: int) -> np.ndarray:
-    from simvi_mo._utils.decomposition import leading_components, project
-    from simvi_mo._utils.matrices import column_moments, log_normalise, row_totals
+def _lsi(counts: sparse.csr_matrix, most_components: int) -> np.ndarray:
+    from simvi_mo._utils.decomposition import fit_lsi  # loads torch, which most comparisons never need
 
-    idf = sparse.diags(1 / np.maximum(column_moments(counts)[0], 1e-9), dtype=np.float32)
-    weighted = log_normalise(counts @ idf, row_totals(counts), 1e4)
-    sample = weighted[subsample(np.arange(counts.shape[0]), _FITTED_CELLS, seed=0)]
-    loadings, _ = leading_components(sample, max(min(n_components, min(counts.shape) // 10), 1), seed=0)
-    return project(weighted, loadings)
+    n_components = max(min(most_components, min(counts.shape) // 10), 1)
+    return fit_lsi(counts, n_components, seed=0, centre=True, max_cells=_FITTED_CELLS).scores

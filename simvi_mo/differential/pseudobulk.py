@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize, special, stats
 
-from simvi_mo.differential.contrast import Contrast, TooFewError, orthonormal
+from simvi_mo.differential.contrast import GroupDifference, TooFewError, orthonormal
 
 _MAX_PRIOR_FREEDOM = 20
 
@@ -23,7 +23,7 @@ def pseudobulk_units(samples: np.ndarray, in_group: np.ndarray) -> tuple[np.ndar
 
 
 def pseudobulk_pvalues(
-    result: Contrast, units: np.ndarray, in_group: np.ndarray, covariates: np.ndarray, exposure: np.ndarray
+    result: GroupDifference, units: np.ndarray, in_group: np.ndarray, covariates: np.ndarray, exposure: np.ndarray
 ) -> np.ndarray:
     """Give two-sided p-values of a moderated t-test on the units' totals, less what their cells' covariates predict."""
     first = np.unique(units, return_index=True)[1]

@@ -16,7 +16,7 @@ def effect_sizes(problem: Problem, sample_of: np.ndarray) -> np.ndarray:
     size: the treatment is read from neighbours, so it too varies more in a sample with stronger effects.
     """
     rows = problem.usable_rows(sample_of >= 0)
-    cells, outcome = problem.sample[rows], problem.outcome.placed(rows)
+    cells, outcome = problem.predictors[rows], problem.outcome.placed(rows)
     regression = Regression(
         outcome, replace(cells, classes=sample_of[rows]), np.zeros((len(rows), 0), np.float32), problem.method
     )

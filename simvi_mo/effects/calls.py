@@ -9,7 +9,12 @@ Q_THRESHOLD = 0.05
 #: An effect is confounded if more than this share of its sum of squares lies in flagged cells.
 _CONFOUNDED_SHARE = 0.5
 HUBER_SCALES, INTRINSIC_R2 = 10, 0.6
-_HUBER_EPSILON = 1.35
+#: Fewer features cannot tell a line's outliers from its spread.
+_MIN_HUBER_FEATURES = 10
+#: Below this, a spread of R² is rounding error.
+_MIN_SCALE = 1e-12
+#: In units of the last scale: far beyond Huber's 1.35, and near enough to 1 for the optimiser's tolerances.
+_FAR_OUT, _WELL_SCALED = 100, 0.1
 
 
 def complete_table(
@@ -30,14 +35,24 @@ def complete_table(
 
 
 def _huber_line(points: np.ndarray) -> tuple[float, float, float]:
-    """Fit Huber's line and its scale by reweighting, which is quicker than importing scikit-learn's."""
-    if len(points) < 10:
+    """Give the slope, intercept and scale of the robust line through `points`."""
+    from sklearn.linear_model import HuberRegressor
+
+    if len(points) < _MIN_HUBER_FEATURES:
         return (np.nan, np.nan, np.nan)
-    design, heights = np.column_stack([points[:, 0], np.ones(len(points))]), points[:, 1]
-    weights, scale = np.ones(len(points)), heights.std() + 1e-12
-    for _ in range(200):
-        line = np.linalg.lstsq(design.T * weights @ design, design.T * weights @ heights, rcond=None)[0]
-        distances = np.abs(heights - design @ line) + 1e-12
-        scale = np.sqrt(np.mean(np.minimum(distances, _HUBER_EPSILON * scale) ** 2))
-        weights = np.minimum(_HUBER_EPSILON * scale / distances, 1)
-    return float(line[0]), float(line[1]), float(scale)
+    centre, spread = points[:, 0].mean(), points[:, 0].std() + _MIN_SCALE
+    x, y = (points[:, :1] - centre) / spread, points[:, 1]
+    slope, intercept, scale = 0.0, np.median(y), y.std()
+    # Null features' R² can be a millionth of a response's, where one fit stops short. So zoom in on the residuals.
+    # Clipping them changes nothing, as the line depends only on which side an outlier is.
+    while scale > _MIN_SCALE:
+        residuals = ((y - slope * x[:, 0] - intercept) / scale).clip(-_FAR_OUT, _FAR_OUT)
+        try:
+            line = HuberRegressor(alpha=0, max_iter=1000).fit(x, residuals)
+        except ValueError:  # its line search found no step that improves on the start
+            break
+        slope, intercept = slope + line.coef_[0] * scale, intercept + line.intercept_ * scale
+        scale *= line.scale_
+        if line.scale_ > _WELL_SCALED:
+            break
+    return float(slope / spread), float(intercept - slope * centre / spread), float(max(scale, _MIN_SCALE))

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from simvi_mo._utils.arrays import chunks, gram
-from simvi_mo.effects.nuisance import Fit, Nuisance, Strip, add_products, levels, take, zeros
-from simvi_mo.effects.sample import Sample
+from simvi_mo.effects.nuisance import Nuisance, NuisanceFit, Strip, add_products, levels, take, zeros
+from simvi_mo.effects.predictors import Predictors
 
 
 @dataclass
@@ -88,28 +88,30 @@ class Design:
     """All that the features measured in the same cells share."""
 
     def __init__(
-        self, sample: Sample, n_classes: int, moderators: np.ndarray, weights: np.ndarray | None, method: Method
+        self, predictors: Predictors, n_classes: int, moderators: np.ndarray, weights: np.ndarray | None, method: Method
     ) -> None:
         """With archetype `weights`, effects are estimated on those, as in the paper. Tests use the treatment."""
-        self.nuisance, learner = Nuisance(sample, method.adjust_intrinsic), method.learner
-        self.classes, self.blocks = sample.classes, sample.blocks()
-        self.treatment = self.nuisance.residualise(sample.treatment, learner)
-        self.neighbours = self.nuisance.residualise(sample.neighbour_intrinsic)
+        self.nuisance, learner = Nuisance(predictors, method.adjust_intrinsic), method.learner
+        self.classes, self.blocks = predictors.classes, predictors.blocks()
+        self.treatment = self.nuisance.residualise(predictors.treatment, learner)
+        self.neighbours = self.nuisance.residualise(predictors.neighbour_intrinsic)
         #: Maps the residual treatment to orthonormal directions. A column is zero where nothing new is left.
-        self.rotation = _orthonormaliser(gram(self.treatment, self.treatment), len(sample) * sample.treatment.var(0))
+        self.rotation = _orthonormaliser(
+            gram(self.treatment, self.treatment), len(predictors) * predictors.treatment.var(0)
+        )
         if weights is None:
             self.basis = Basis(self.treatment, moderators, self.classes)
         else:
             residual = self.nuisance.residualise(weights, learner)
-            self.basis = Basis(residual, moderators, np.zeros(len(sample), int))
-        everyone, directions = np.arange(len(sample)), self.treatment @ self.rotation
+            self.basis = Basis(residual, moderators, np.zeros(len(predictors), int))
+        everyone, directions = np.arange(len(predictors)), self.treatment @ self.rotation
         self.n_classes, self.class_sizes = n_classes, np.bincount(self.classes, minlength=n_classes)
         self.basis_grams = self.basis.grams(n_classes if weights is None else 1, everyone)
         self.class_grams = Basis(directions, moderators[:, :0], self.classes).grams(n_classes, everyone)
         self.block_grams = Basis(directions, moderators[:, :0], self.blocks).grams(self.blocks.max() + 1, everyone)
         self.neighbour_gram = gram(self.neighbours, self.neighbours)
         if not method.adjust_intrinsic:
-            intrinsic = self.nuisance.residualise(sample.intrinsic)
+            intrinsic = self.nuisance.residualise(predictors.intrinsic)
             self._class_overlap = _products(directions, intrinsic, self.classes, n_classes)
             self._block_overlap = _products(directions, intrinsic, self.blocks, len(self.block_grams))
             self._neighbour_overlap = gram(self.neighbours, intrinsic)
@@ -145,7 +147,7 @@ class Design:
         sums = (by_class, by_block, squares[:, 0], squares[:, 1:], pooled[:n_rows], pooled[n_rows:])
         return Moments(*(each.numpy() for each in sums))
 
-    def beyond_intrinsic(self, moments: Moments, fit: Fit) -> Moments:
+    def beyond_intrinsic(self, moments: Moments, fit: NuisanceFit) -> Moments:
         """Remove from `moments` what the intrinsic embedding predicts, where the nuisance model left it in."""
         left = np.maximum(1 - fit.by_intrinsic / moments.squares.sum(0), 1e-3).astype(np.float32)
         return replace(

@@ -1,4 +1,4 @@
-"""From an outcome and a sample of cells to `Effects`."""
+"""From an outcome and its predictors to `Effects`."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from threadpoolctl import threadpool_limits
 from simvi_mo._utils.arrays import demean, gram, level_means, pseudo_inverse, subsample, whitener
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.calls import complete_table
-from simvi_mo.effects.contrasts import Contrasts
 from simvi_mo.effects.design import Method
+from simvi_mo.effects.intervals import ArchetypeEffects
 from simvi_mo.effects.positivity import Positivity
+from simvi_mo.effects.predictors import Predictors
 from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.regression import Regression
 from simvi_mo.effects.result import Effects
-from simvi_mo.effects.sample import Sample
 from simvi_mo.effects.summaries import confirm, estimates, inferences
 from simvi_mo.errors import InputError, not_found
 
@@ -50,14 +50,14 @@ def solve(
     positivity = Positivity.measure(weights, problem.cluster)
     if positivity_filter:
         rows = problem.usable_rows(~positivity.flagged)
-    sample, outcome = problem.sample[rows], problem.outcome.placed(rows)
-    moderators = _moderators(sample, seed)
-    tested = estimated = Regression(outcome, sample, moderators, problem.method)
+    predictors, outcome = problem.predictors[rows], problem.outcome.placed(rows)
+    moderators = _moderators(predictors, seed)
+    tested = estimated = Regression(outcome, predictors, moderators, problem.method)
     if mode != "shrunk":
         kept = weights[np.ix_(rows, ~(positivity.violating & positivity_filter))]
-        estimated = Regression(outcome, sample, sample.intrinsic, Method(True, learner), kept)
+        estimated = Regression(outcome, predictors, predictors.intrinsic, Method(True, learner), kept)
     elif learner is not None:
-        estimated = Regression(outcome, sample, moderators, Method(True, learner))
+        estimated = Regression(outcome, predictors, moderators, Method(True, learner))
     if problem.inflation is None:
         tested = estimated
 
@@ -81,21 +81,22 @@ def solve(
     coefficients = results.pop("coefficients")
     flagged_grams = basis.grams(len(grams), np.flatnonzero(positivity.flagged[rows]))
     flagged_share = basis.squares(flagged_grams, coefficients) / (basis.squares(grams, coefficients) + 1e-300)
-    contrasts = Contrasts(
+    archetype_effects = ArchetypeEffects(
         slopes=results.pop("slopes"),
         variance=results.pop("variance"),
         covariance=np.stack(
             [design.rotation @ pseudo_inverse(g, 1e-5) @ design.rotation.T for g in design.class_grams]
         ),
-        classes=sample.classes,
-        usual=level_means(sample.treatment, sample.classes),
-        typical=_typical_surroundings(problem.sample.treatment[placed], weights[placed]),
+        classes=predictors.classes,
+        usual=level_means(predictors.treatment, predictors.classes),
+        typical=_typical_surroundings(problem.predictors.treatment[placed], weights[placed]),
     )
     table, huber = complete_table(pd.DataFrame(results, outcome.features), flagged_share, tested.notes)
     settings = {"mode": mode, "n_archetypes": weights.shape[1], "positivity_filter": positivity_filter, "seed": seed}
     return Effects(
         table=table,
         cells=problem.cells,
+        features=table.index.copy(),
         params=params | settings | {"learner": learner if learner is None else repr(learner)},
         huber=huber,
         archetypes=archetypes,
@@ -105,14 +106,14 @@ def solve(
         _basis=basis,
         _coefficients=coefficients,
         _scale=np.broadcast_to(outcome.scale, n_features).astype(np.float64),
-        _contrasts=contrasts,
+        _archetype_effects=archetype_effects,
         _gaps=estimated.gaps,
     )
 
 
-def _moderators(sample: Sample, seed: int) -> np.ndarray:
+def _moderators(predictors: Predictors, seed: int) -> np.ndarray:
     """Give the main axes of the intrinsic embedding within classes."""
-    within = demean(sample.intrinsic, sample.classes)
+    within = demean(predictors.intrinsic, predictors.classes)
     some = within[subsample(np.arange(len(within)), 50_000, seed)]
     return (within @ whitener(gram(some, some) / len(some))[:, :_N_MODERATORS].astype(np.float32)).clip(-3, 3)
 

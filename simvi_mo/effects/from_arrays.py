@@ -13,9 +13,9 @@ from simvi_mo._utils.arrays import cross, fix_signs, gram
 from simvi_mo._utils.clustering import leiden_of_sample
 from simvi_mo.effects.engine import solve
 from simvi_mo.effects.outcome import Outcome
+from simvi_mo.effects.predictors import Predictors, assign_folds, merge_into_classes, standardise
 from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.result import Effects
-from simvi_mo.effects.sample import Sample, assign_folds, merge_into_classes, standardise
 from simvi_mo.errors import InputError
 
 POSITIVITY_RESOLUTION = 0.6
@@ -87,7 +87,7 @@ def estimate(
     cluster = leiden_of_sample(z, POSITIVITY_RESOLUTION, seed)
     section, strata = codes(library, "library"), cross(codes(library, "library"), codes(groups, "groups"))
     order = KDTree(xy, leafsize=4).indices if xy.size else np.arange(n_cells)
-    sample = Sample(
+    predictors = Predictors(
         intrinsic=z.astype(np.float32),
         treatment=(centred @ axes / (centred.std() or 1)).astype(np.float32),
         covariates=standardise(numbers(covariates, "covariates")),
@@ -98,11 +98,11 @@ def estimate(
         fold=assign_folds(strata, seed) if folds is None else codes(folds, "folds"),
         neighbour_intrinsic=np.zeros((n_cells, 0), np.float32),
     )
-    if not sample.fold.any():
+    if not predictors.fold.any():
         raise InputError("Cross-fitting needs at least two folds. Give several values in folds, or None.")
     cells = values.index if isinstance(values, pd.DataFrame | pd.Series) else pd.RangeIndex(n_cells)
     return solve(
-        Problem(cells, outcome, sample, placed, s, cluster, None),
+        Problem(cells, outcome, predictors, placed, s, cluster, None),
         {"outcome": None},
         mode=mode,
         n_archetypes=n_archetypes,

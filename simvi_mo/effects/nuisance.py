@@ -14,7 +14,7 @@ from torch import Tensor
 from simvi_mo._utils.arrays import chunks, cross, gram, indicator, pseudo_inverse
 from simvi_mo._utils.matrices import dense
 from simvi_mo.effects.outcome import Chunk
-from simvi_mo.effects.sample import Sample
+from simvi_mo.effects.predictors import Predictors
 
 #: Some cells, sorted by fold, and their values a few columns at a time.
 Strip: TypeAlias = tuple[np.ndarray, Iterator[tuple[slice, Tensor]]]
@@ -22,7 +22,7 @@ _ROWS, _COLUMNS = 4096, 1024
 
 
 @dataclass
-class Fit:
+class NuisanceFit:
     """One nuisance model per column of an outcome."""
 
     #: Strata × columns, and folds × nuisance columns × columns.
@@ -41,13 +41,13 @@ class Fit:
 class Nuisance:
     """Least squares within strata. Its columns are made chunk by chunk, and never held for all cells."""
 
-    def __init__(self, sample: Sample, adjust_intrinsic: bool) -> None:
+    def __init__(self, predictors: Predictors, adjust_intrinsic: bool) -> None:
         """Without `adjust_intrinsic`, slopes on the intrinsic embedding are reported but not removed."""
-        self.sample, self.strata, self.fold = sample, cross(sample.strata), cross(sample.fold)
-        self._n_classes, n_folds = int(sample.classes.max()) + 1, int(self.fold.max()) + 1
+        self.predictors, self.strata, self.fold = predictors, cross(predictors.strata), cross(predictors.fold)
+        self._n_classes, n_folds = int(predictors.classes.max()) + 1, int(self.fold.max()) + 1
         self._members, self._sizes = indicator(self.strata), np.bincount(self.strata)[:, None]
-        self._centre = sample.intrinsic.mean(0, np.float64).astype(np.float32)
-        parts = [np.arange(rows.start, rows.stop) for rows in chunks(len(sample))]
+        self._centre = predictors.intrinsic.mean(0, np.float64).astype(np.float32)
+        parts = [np.arange(rows.start, rows.stop) for rows in chunks(len(predictors))]
         sums = sum(self._members[rows].T @ self._raw_columns(rows).astype(np.float64) for rows in parts)
         self._means = (sums / self._sizes).astype(np.float32)
         self.width = self._means.shape[1]
@@ -56,7 +56,7 @@ class Nuisance:
         self._intrinsic_gram = np.zeros((len(self._centre), len(self._centre)))
         for rows in parts:
             columns = self.columns(rows)
-            self._intrinsic_gram += gram(*[sample.intrinsic[rows] - self._centre] * 2)
+            self._intrinsic_gram += gram(*[predictors.intrinsic[rows] - self._centre] * 2)
             for fold, own in levels(self.fold[rows]):
                 by_fold[fold] += gram(columns[own], columns[own])
                 by_stratum[fold] += self._members[rows[own]].T @ columns[own]
@@ -67,19 +67,21 @@ class Nuisance:
         solvers = [pseudo_inverse((whole - own) * np.outer(used, used), 1e-6) for own in by_fold]
         self._solvers = torch.from_numpy(np.stack(solvers)).float()
         self._inverses = [pseudo_inverse(whole, 1e-6), pseudo_inverse(whole * np.outer(without, without), 1e-6)]
-        self.degrees = len(sample) - len(self._sizes) - int(np.count_nonzero(whole.diagonal()[1:] > 1e-6))
+        self.degrees = len(predictors) - len(self._sizes) - int(np.count_nonzero(whole.diagonal()[1:] > 1e-6))
 
     def columns(self, rows: np.ndarray) -> np.ndarray:
         return self._raw_columns(rows) - self._means[self.strata[rows]]
 
     def _raw_columns(self, rows: np.ndarray) -> np.ndarray:
-        sample = self.sample
-        technical = sample.technical[rows].clip(-4, 4)
+        predictors = self.predictors
+        technical = predictors.technical[rows].clip(-4, 4)
         curve = np.hstack([technical, technical * technical])
         by_class = np.zeros((len(rows), self._n_classes, curve.shape[1]), np.float32)
-        by_class[np.arange(len(rows)), sample.classes[rows]] = curve
-        shared = [np.ones((len(rows), 1)), sample.covariates[rows], technical**3, np.abs(technical) ** 3]
-        return np.hstack([*shared, by_class.reshape(len(rows), -1), sample.intrinsic[rows] - self._centre], dtype="f")
+        by_class[np.arange(len(rows)), predictors.classes[rows]] = curve
+        shared = [np.ones((len(rows), 1)), predictors.covariates[rows], technical**3, np.abs(technical) ** 3]
+        return np.hstack(
+            [*shared, by_class.reshape(len(rows), -1), predictors.intrinsic[rows] - self._centre], dtype="f"
+        )
 
     def strips(self, stream: Iterable[Chunk]) -> Iterator[Strip]:
         """Cut chunks into dense pieces of a size that suits the cache and matrix products."""
@@ -93,7 +95,7 @@ class Nuisance:
                 rows = rows[np.argsort(self.fold[cells[rows]], kind="stable")]
                 yield cells[rows], pieces(values[rows])
 
-    def fit(self, stream: Iterable[Chunk], n_columns: int) -> Fit:
+    def fit(self, stream: Iterable[Chunk], n_columns: int) -> NuisanceFit:
         """Fit every column in one pass. A column with a gap gets NaN."""
         n_intrinsic = len(self._centre)
         products = zeros(len(self._solvers), self.width, n_columns)
@@ -112,17 +114,17 @@ class Nuisance:
         products -= self._by_stratum @ means
         whole = products.sum(0)
         full, partial = (inverse @ whole.numpy() for inverse in self._inverses)
-        return Fit(
+        return NuisanceFit(
             means,
             self._solvers @ (whole - products),
-            total=(squares[0] - sums.sum(0) ** 2 / len(self.sample)).numpy(),
+            total=(squares[0] - sums.sum(0) ** 2 / len(self.predictors)).numpy(),
             by_intrinsic=np.maximum(((full - partial) * whole.numpy()).sum(0), 0),
             within_strata=full[tail].astype(np.float32),
             floor=1e-6 * squares[0].numpy(),
             across_strata=pseudo_inverse(self._intrinsic_gram, 1e-4) @ across,
         )
 
-    def residuals(self, stream: Iterable[Chunk], fit: Fit) -> Iterator[Strip]:
+    def residuals(self, stream: Iterable[Chunk], fit: NuisanceFit) -> Iterator[Strip]:
         def reduced(cells: np.ndarray, pieces: Iterator[tuple[slice, Tensor]]) -> Iterator[tuple[slice, Tensor]]:
             design, folds = torch.from_numpy(self.columns(cells)), levels(self.fold[cells])
             for columns, values in pieces:

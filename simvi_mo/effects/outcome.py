@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from simvi_mo._utils.arrays import chunks, inverse_map
+from simvi_mo._utils.arrays import inverse_map
 from simvi_mo._utils.matrices import Matrix, dense
+from simvi_mo._utils.streaming import row_slices, stored_per_row
 from simvi_mo.errors import InputError
 
 #: Cell numbers, and their values.
 Chunk: TypeAlias = tuple[np.ndarray, Matrix]
-_VALUES_PER_CHUNK = 16_000_000
+#: Twice the usual size, as each chunk costs the engine a pass over all its totals.
+_CHUNK_SIZE = 2
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Outcome:
 
         def stream(columns: np.ndarray) -> Iterator[Chunk]:
             per_row = len(columns) * values.size / values.shape[0] / values.shape[1]
-            for rows in chunks(values.shape[0], int(np.clip(_VALUES_PER_CHUNK / (per_row + 1), 256, 65_536))):
+            for rows in row_slices(values.shape[0], per_row + 1, _CHUNK_SIZE):
                 part = take_columns(values[rows], columns)
                 if isinstance(part, np.ndarray):
                     part = (part - centre[columns]) / scale[columns]
@@ -97,7 +99,7 @@ def _survey(values: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     n_rows, n_columns = values.shape
     measured, total, count = np.ones(n_rows, bool), np.zeros(n_columns), np.zeros(n_columns)
     low, high = np.full(n_columns, np.inf), np.full(n_columns, -np.inf)
-    for rows in chunks(n_rows, int(_VALUES_PER_CHUNK * n_rows / (values.size + 1)) + 1):
+    for rows in row_slices(n_rows, stored_per_row(values), _CHUNK_SIZE):
         part = values[rows].astype(np.float64) if isinstance(values, np.ndarray) else values[rows].data
         if np.isinf(part).any():
             raise InputError("The outcome holds infinite values. Replace them, with NaN if they are unmeasured.")

@@ -10,8 +10,8 @@ import pandas as pd
 
 from simvi_mo.effects.design import Method
 from simvi_mo.effects.outcome import Outcome
+from simvi_mo.effects.predictors import Predictors
 from simvi_mo.effects.regression import MIN_CELLS
-from simvi_mo.effects.sample import Sample
 from simvi_mo.errors import InputError
 
 Mode = Literal["shrunk", "joint", "individual"]
@@ -23,7 +23,7 @@ class Problem:
 
     cells: pd.Index
     outcome: Outcome
-    sample: Sample
+    predictors: Predictors
     #: Marks the cells whose surroundings and intrinsic state are known.
     placed: np.ndarray
     #: Where archetypes are found, and the clusters against which positivity is judged.
@@ -32,16 +32,16 @@ class Problem:
     #: For a treatment learned from these cells, the variance inflation of each learned direction; they come first.
     inflation: np.ndarray | None
     #: The same cells with wider strata and a held-out treatment, where an effect must show as well.
-    stricter: Sample | None = None
+    stricter: Predictors | None = None
 
     @property
     def n_leading(self) -> int:
-        return self.sample.treatment.shape[1] if self.inflation is None else len(self.inflation)
+        return self.predictors.treatment.shape[1] if self.inflation is None else len(self.inflation)
 
     @property
     def inflation_by_direction(self) -> np.ndarray:
         learned = np.zeros(0) if self.inflation is None else self.inflation
-        return np.append(learned, np.ones(self.sample.treatment.shape[1] - len(learned)))[:, None]
+        return np.append(learned, np.ones(self.predictors.treatment.shape[1] - len(learned)))[:, None]
 
     @property
     def method(self) -> Method:

@@ -12,12 +12,12 @@ import numpy as np
 from simvi_mo._utils.arrays import chunks
 from simvi_mo._utils.progress import progress
 from simvi_mo.effects.design import Design, Method, Moments
-from simvi_mo.effects.nuisance import Fit
+from simvi_mo.effects.nuisance import NuisanceFit
 from simvi_mo.effects.outcome import Chunk, Outcome
-from simvi_mo.effects.sample import Sample
+from simvi_mo.effects.predictors import Predictors
 from simvi_mo.errors import InputError
 
-Sums = TypeVar("Sums", Fit, Moments)
+Sums = TypeVar("Sums", NuisanceFit, Moments)
 MIN_CELLS, _MIN_DEGREES = 20, 5
 #: Values held at once: of running totals, of chunks kept for the second pass, and of dense outcomes.
 _MAX_TOTALS, _MAX_KEPT, _MAX_DENSE = 60_000_000, 40_000_000, 20_000_000
@@ -29,7 +29,7 @@ class Panel:
 
     columns: np.ndarray
     design: Design
-    fit: Fit
+    fit: NuisanceFit
     moments: Moments
 
 
@@ -38,7 +38,7 @@ class Regression:
     """Iterate over it for panels. Afterwards, `notes` says why any feature was left out."""
 
     outcome: Outcome
-    sample: Sample
+    predictors: Predictors
     moderators: np.ndarray
     method: Method
     archetype_weights: np.ndarray | None = None
@@ -50,11 +50,11 @@ class Regression:
 
     @cached_property
     def design(self) -> Design:
-        design = self._design_for(np.arange(len(self.sample)))
+        design = self._design_for(np.arange(len(self.predictors)))
         if design is None:
             raise InputError(
-                f"Effects cannot be estimated from {len(self.sample):,} cells: too few, or their surroundings do not "
-                "vary once identity and covariates are held fixed. Use more cells, or fewer covariates."
+                f"Effects cannot be estimated from {len(self.predictors):,} cells: too few, or their surroundings do "
+                "not vary once identity and covariates are held fixed. Use more cells, or fewer covariates."
             )
         return design
 
@@ -68,7 +68,7 @@ class Regression:
                 with_gaps.append(panel.columns[np.isnan(panel.fit.total)])
                 yield from self._usable(panel)
             columns = np.concatenate(with_gaps)
-        for part in chunks(len(columns), max(_MAX_DENSE // len(self.sample), 1)):
+        for part in chunks(len(columns), max(_MAX_DENSE // len(self.predictors), 1)):
             yield from self._by_pattern(columns[part])
 
     def _by_pattern(self, columns: np.ndarray) -> Iterator[Panel]:
@@ -114,8 +114,8 @@ class Regression:
         if len(rows) < MIN_CELLS:
             return None
         weights = None if self.archetype_weights is None else self.archetype_weights[rows]
-        n_classes = int(self.sample.classes.max()) + 1
-        design = Design(self.sample[rows], n_classes, self.moderators[rows], weights, self.method)
+        n_classes = int(self.predictors.classes.max()) + 1
+        design = Design(self.predictors[rows], n_classes, self.moderators[rows], weights, self.method)
         return design if design.nuisance.degrees >= _MIN_DEGREES and design.rotation.any() else None
 
 

@@ -14,15 +14,16 @@ from simvi_mo._utils.archives import read_archive, write_archive
 from simvi_mo._utils.arrays import chunks, fix_signs, gram, inverse_map, subsample
 from simvi_mo._utils.files import PathLike
 from simvi_mo._utils.lookup import positions
+from simvi_mo._utils.schema import Schema
 from simvi_mo.effects.archetypes import Archetypes
-from simvi_mo.effects.contrasts import Contrasts
 from simvi_mo.effects.design import Basis
+from simvi_mo.effects.intervals import ArchetypeEffects
 from simvi_mo.effects.positivity import Positivity
+from simvi_mo.effects.schema import EFFECTS_FIELDS
 from simvi_mo.errors import InputError
 
 MIN_GROUP_CELLS = 20
 _EMBEDDED_CELLS, _EMBEDDED_FEATURES = 4000, 1000
-_PARTS: dict[str, Any] = {"archetypes": Archetypes, "_positivity": Positivity, "_basis": Basis, "_contrasts": Contrasts}
 
 
 @dataclass(repr=False, eq=False)
@@ -46,6 +47,8 @@ class Effects:
         - ``note``: why a feature is untested.
     cells
         The names of all cells, including those without an effect.
+    features
+        The features, in an order that sorting or filtering `table` does not change.
     params
         The outcome and settings.
     huber
@@ -54,22 +57,19 @@ class Effects:
 
     table: pd.DataFrame
     cells: pd.Index
+    features: pd.Index
     params: dict[str, Any]
     huber: tuple[float, float, float]
     archetypes: Archetypes
     _weights: np.ndarray
     _positivity: Positivity
-    #: The cells in the regression. The basis, the contrasts and the gaps have a row for each.
+    #: The cells in the regression. The basis, the archetype effects and the gaps have a row for each.
     _rows: np.ndarray
     _basis: Basis
     _coefficients: np.ndarray
     _scale: np.ndarray
-    _contrasts: Contrasts
+    _archetype_effects: ArchetypeEffects
     _gaps: dict[int, np.ndarray]
-
-    def __post_init__(self) -> None:
-        #: The features, in an order that sorting or filtering `table` does not change.
-        self.features = self.table.index.copy()
 
     def __repr__(self) -> str:
         calls = ", ".join(f"{count:,} {call}" for call, count in self.table["call"].value_counts().items())
@@ -143,7 +143,9 @@ class Effects:
         tables = {}
         for code, name in enumerate(groups.categories):
             rows = np.flatnonzero(groups.codes == code)
-            effect, error = (part * self._scale[columns, None] for part in self._contrasts.estimate(rows, columns))
+            effect, error = (
+                part * self._scale[columns, None] for part in self._archetype_effects.estimate(rows, columns)
+            )
             tiny = len(rows) < MIN_GROUP_CELLS
             effect = np.where(tiny | np.isnan(error), np.nan, effect).ravel()
             margin = stdtrit(max(len(rows) - 1, 1), (1 + level) / 2) * error.ravel()
@@ -178,12 +180,7 @@ class Effects:
 
     def save(self, path: PathLike) -> None:
         """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is."""
-        parts = {name: vars(getattr(self, name)) for name in _PARTS} | {"_gaps": list(self._gaps.items())}
-        table = {"index": self.table.index.tolist(), "data": {name: self.table[name].to_numpy() for name in self.table}}
-        names = {"cells": self.cells.tolist(), "features": self.features.tolist(), "table": table}
-        write_archive(
-            path, "effects", {name.lstrip("_"): value for name, value in (vars(self) | parts | names).items()}
-        )
+        write_archive(path, "effects", _SCHEMA.dump(self))
 
     def _per_cell(self, labels: Any) -> pd.Categorical:
         if (
@@ -197,13 +194,9 @@ class Effects:
         return pd.Categorical(labels).remove_unused_categories()
 
 
+_SCHEMA = Schema(Effects, *EFFECTS_FIELDS)
+
+
 def load_effects(path: PathLike) -> Effects:
     """Read what `Effects.save` wrote."""
-    stored = read_archive(path, "effects")
-    saved = {name: stored[name.lstrip("_")] for name in Effects.__dataclass_fields__}
-    parts: dict[str, Any] = {name: kind(**saved[name]) for name, kind in _PARTS.items()}
-    parts |= {"table": pd.DataFrame(**saved["table"]), "cells": pd.Index(saved["cells"]), "_gaps": dict(saved["_gaps"])}
-    parts["huber"] = tuple(saved["huber"])
-    effects = Effects(**saved | parts)
-    effects.features = pd.Index(stored["features"])
-    return effects
+    return _SCHEMA.load(read_archive(path, "effects"))

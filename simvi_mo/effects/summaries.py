@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from simvi_mo._utils.arrays import pseudo_inverse
-from simvi_mo.effects import slopes
 from simvi_mo.effects.design import Method
 from simvi_mo.effects.inference import score_tests
 from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.regression import Panel, Regression
+from simvi_mo.effects.slopes import individual, joint, shrunk
 from simvi_mo.effects.spill_over import looks_like_spill_over
 
 _CONFIRMED_BELOW = 0.1
@@ -55,11 +55,9 @@ def confirm(pvalues: np.ndarray, regression: Regression, problem: Problem) -> No
 def estimates(panel: Panel, problem: Problem, mode: Mode, method: Method) -> dict[str, np.ndarray]:
     design, fit, moments = panel.design, panel.fit, panel.moments
     if mode == "individual":
-        coefficients, explained = slopes.individual(design, moments)
+        coefficients, explained = individual(design, moments)
     else:
-        coefficients = (
-            slopes.joint(design, moments) if mode == "joint" else slopes.shrunk(design, moments, problem.n_leading)
-        )
+        coefficients = joint(design, moments) if mode == "joint" else shrunk(design, moments, problem.n_leading)
         explained = design.basis.squares(design.basis_grams, coefficients)
     residual = moments.squares.sum(0, np.float64)
     unexplained = residual if method.adjust_intrinsic else residual - fit.by_intrinsic

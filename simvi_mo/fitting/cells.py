@@ -1,52 +1,49 @@
-"""Cells made ready for the network."""
+"""Cells made ready for a model's network."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simvi_mo._utils.arrays import cross, demean
-from simvi_mo.data.layout import Keys, Layout
-from simvi_mo.fitting.inputs import Encoded
+from simvi_mo._utils.arrays import demean
+from simvi_mo.data.layout import Layout
+from simvi_mo.fitting.inputs import Inputs
+from simvi_mo.fitting.parts import ClosedFormParts
 from simvi_mo.vae.batches import Cells
 
-if TYPE_CHECKING:
-    from simvi_mo.fitting.model import Model
 
+@dataclass(frozen=True, eq=False)
+class PreparedCells:
+    """The cells of the data, as one model sees them."""
 
-@dataclass
-class Prepared:
-    keys: Keys
     layout: Layout
-    encoded: Encoded
+    #: Corrected for batch and depth.
+    inputs: Inputs
     cells: Cells
-    #: For each of the model's modalities that the data hold, its key there.
-    data_keys: dict[str, str]
+
+    @property
+    def set_aside(self) -> dict[str, int]:
+        return {reason: count for reason, count in (self.layout.set_aside | self.inputs.set_aside).items() if count}
 
 
-def strata_of(layout: Layout, group: np.ndarray) -> np.ndarray:
-    """Number the sets of cells within which a difference may be called spatial."""
-    return cross(layout.library.codes, layout.batch.codes, layout.label.codes, group)
-
-
-def network_cells(model: Model, layout: Layout, encoded: Encoded, group: np.ndarray) -> Cells:
-    """Gather what the network reads. `encoded` must already be corrected for batch."""
-    profiles = encoded.of_first(model.n_trained)
-    treatment = model.surroundings.treatment(profiles, group, layout.neighbours)
+def gather_cells(
+    model: ClosedFormParts, layout: Layout, inputs: Inputs, group: np.ndarray, treatment: np.ndarray
+) -> PreparedCells:
+    """Put together what the network reads. `inputs` must already be corrected."""
     strength = model.surroundings.strength
     # A faint direction can leak little, and is as likely to be a subtype, which the intrinsic embedding should keep.
     emphasis = np.sqrt(np.interp(strength, [0.08, 0.2], [0.01, 1])).astype(np.float32)
-    return Cells(
-        inputs=encoded.inputs()[: model.n_trained],
-        observed=profiles.observed,
-        covariates=profiles.covariates,
+    cells = Cells(
+        inputs=inputs.for_encoders(),
+        observed=inputs.components.observed,
+        covariates=inputs.components.covariates,
         batch=layout.batch.set_categories(model.batches).codes,
         group=group,
         label=layout.label.set_categories(model.labels).codes,
         treatment=treatment,
-        response=demean(treatment[:, : len(strength)], strata_of(layout, group)) * emphasis,
+        response=demean(treatment[:, : len(strength)], layout.strata(group)) * emphasis,
         anchor=np.zeros((len(group), 0), np.float32),
         graph=layout.neighbours.graph,
     )
+    return PreparedCells(layout, inputs, cells)

@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from simvi_mo._utils.arrays import demean, indicator, regress, shuffle_within, subsample
 from simvi_mo._utils.clustering import nearest_neighbours
-from simvi_mo.fitting.cells import Prepared, strata_of
+from simvi_mo.diagnostics import Diagnostics
+from simvi_mo.fitting.cells import PreparedCells
+from simvi_mo.fitting.model import Model
 from simvi_mo.vae.training import Trainer
 
-if TYPE_CHECKING:
-    from simvi_mo.fitting.model import Model
+
+class HeldOutGain(NamedTuple):
+    nats_per_cell: float
+    z: float
 
 
-def assess(model: Model, prepared: Prepared, trainer: Trainer, intrinsic: np.ndarray) -> dict[str, Any]:
+def diagnose(
+    model: Model, prepared: PreparedCells, intrinsic: np.ndarray, gain: HeldOutGain, device: torch.device
+) -> Diagnostics:
     cells = prepared.cells
     measured = np.flatnonzero(cells.observed.any(1))
     many, few = subsample(measured, 50_000, model.seed), subsample(measured, 2000, model.seed)
-    gain, gain_z = _gain_from_surroundings(trainer)
-    return {
-        "late_gain": _late_gain(model.history["validation"].fillna(model.history["training"]).to_numpy()),
-        "surroundings_gain": gain,
-        "surroundings_z": gain_z,
-        "n_directions": cells.response.shape[1],
-        "leak": _leak(intrinsic[many], cells.response[many], strata_of(prepared.layout, cells.group)[many]),
-        "batch_mixing": _batch_mixing(intrinsic[few], cells.batch[few], cells.group[few]),
-        "modality_shares": _modality_shares(model, prepared, few, trainer.device),
-    }
+    return Diagnostics(
+        late_gain=_late_gain(model.history["validation"].fillna(model.history["training"]).to_numpy()),
+        surroundings_gain=gain.nats_per_cell,
+        surroundings_z=gain.z,
+        n_directions=cells.response.shape[1],
+        leak=_leak(intrinsic[many], cells.response[many], prepared.layout.strata(cells.group)[many]),
+        batch_mixing=_batch_mixing(intrinsic[few], cells.batch[few], cells.group[few]),
+        modality_shares=_modality_shares(model, prepared, few, device),
+    )
 
 
 def _late_gain(loss: np.ndarray) -> float:
@@ -39,10 +44,11 @@ def _late_gain(loss: np.ndarray) -> float:
 
 
 @torch.no_grad()
-def _gain_from_surroundings(trainer: Trainer) -> tuple[float, float]:
+def gain_from_surroundings(trainer: Trainer) -> HeldOutGain:
+    """Measure how much better its own surroundings predict a held-out cell than those of another of its group."""
     tiles, network = trainer.plan.validation_tiles, trainer.network
     if len(tiles) < 3:
-        return np.nan, np.nan
+        return HeldOutGain(np.nan, np.nan)
     rows = np.concatenate(tiles)
     batch = trainer.cells.assemble(rows, trainer.device)
     intrinsic, spatial, _ = network.encode(batch)
@@ -50,7 +56,8 @@ def _gain_from_surroundings(trainer: Trainer) -> tuple[float, float]:
     own, swapped = (network.log_likelihoods(batch, intrinsic.mean, s) for s in (spatial.mean, spatial.mean[partner]))
     gains = (own - swapped).sum(1).cpu().numpy()
     by_tile = np.array([part.mean() for part in np.split(gains, np.cumsum([len(tile) for tile in tiles])[:-1])])
-    return float(gains.mean()), float(by_tile.mean() * np.sqrt(len(tiles)) / max(by_tile.std(ddof=1), 1e-12))
+    z = by_tile.mean() * np.sqrt(len(tiles)) / max(by_tile.std(ddof=1), 1e-12)
+    return HeldOutGain(float(gains.mean()), float(z))
 
 
 def _leak(intrinsic: np.ndarray, response: np.ndarray, strata: np.ndarray) -> float:
@@ -70,16 +77,18 @@ def _batch_mixing(intrinsic: np.ndarray, batch: np.ndarray, group: np.ndarray) -
 
 
 @torch.no_grad()
-def _modality_shares(model: Model, prepared: Prepared, rows: np.ndarray, device: torch.device) -> dict[str, Any]:
+def _modality_shares(
+    model: Model, prepared: PreparedCells, rows: np.ndarray, device: torch.device
+) -> dict[str, dict[str, float]]:
     names = [key or "X" for key in model.modalities][: model.n_trained]
-    cells, profiles = replace(prepared.cells, targets=[]), prepared.encoded.of_first(model.n_trained)
+    cells, components = prepared.cells, prepared.inputs.components
     changes = np.ones((len(names), 2))
     if len(names) > 1:
         whole = model.network.encode(cells.assemble(rows, device))[:2]
         for index in range(len(names)):
             observed = cells.observed & (np.arange(len(names)) != index)
             treatment = model.surroundings.treatment(
-                replace(profiles, observed=observed), cells.group, prepared.layout.neighbours
+                replace(components, observed=observed), cells.group, prepared.layout.neighbours
             )
             without = model.network.encode(
                 replace(cells, observed=observed, treatment=treatment).assemble(rows, device)

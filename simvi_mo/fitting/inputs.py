@@ -1,86 +1,90 @@
-"""From a MuData to what the network reads, for `fit` and `transform` alike."""
+"""One pass over every cell of every modality, for `fit` and `transform` alike."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from simvi_mo._utils.arrays import inverse_map
 from simvi_mo._utils.matrices import Matrix
-from simvi_mo.closed_form.components import Compression, Profiles
+from simvi_mo.closed_form.components import ComponentScores, Compression
+from simvi_mo.closed_form.identity import Identity
 from simvi_mo.config import Config
-from simvi_mo.data.measurements import Measurements
-from simvi_mo.errors import InputError
-from simvi_mo.plugin.contract import Modality
-from simvi_mo.vae.batches import Targets
+from simvi_mo.fitting.sources import Preprocessing, Source, reads_components, require_finite
+from simvi_mo.plugin import Modality
 
 
-@dataclass
-class Source:
-    """One modality's measurements, and each cell's row in them (-1 for none)."""
+@dataclass(frozen=True, eq=False)
+class PluginOutput:
+    """What one plugin gave for the cells of the data."""
 
-    measurements: Measurements
-    rows: np.ndarray
+    modality: Modality
+    observed: np.ndarray
+    #: NaN for cells without this modality.
+    covariates: np.ndarray
+    #: The encoder's input, where that is not the components.
+    full_input: sparse.csr_matrix | None
+    #: In the modality's own row order.
+    representations: dict[str, np.ndarray]
 
 
-@dataclass
-class Encoded:
-    profiles: Profiles
-    #: Per modality: the encoder's input where that is not the components.
-    full_inputs: list[Matrix | None]
-    #: Per modality, as its plugin gave them; NaN for cells without it.
-    covariates: list[np.ndarray]
-    #: Per modality, in that modality's own row order.
-    representations: list[dict[str, np.ndarray]]
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """All that the later stages need of the measurements, but for the likelihood's targets."""
 
-    def of_first(self, n_modalities: int) -> Profiles:
-        """View the profiles of the first modalities, which are those that train the model."""
-        profiles, width = self.profiles, self.profiles.columns(n_modalities - 1).stop
-        observed, covariates = profiles.observed[:, :n_modalities], profiles.covariates[:n_modalities]
-        return Profiles(profiles.scores[:, :width], profiles.owner[:width], observed, covariates)
+    #: Of the modalities that train the model.
+    components: ComponentScores
+    full_inputs: list[sparse.csr_matrix | None]
+    #: Of the modalities that the data hold, by their keys there.
+    outputs: dict[str, PluginOutput]
+    set_aside: dict[str, int]
 
-    def inputs(self) -> list[Matrix]:
-        scores, columns = self.profiles.scores, self.profiles.columns
+    def corrected(self, identity: Identity, batch: np.ndarray, offsets: np.ndarray) -> Inputs:
+        """Give these inputs with batch and depth removed from the components."""
+        return replace(self, components=identity.remove_batch_and_depth(self.components, batch, offsets))
+
+    def for_encoders(self) -> list[Matrix]:
+        scores, columns = self.components.scores, self.components.columns
         return [scores[:, columns(index)] if full is None else full for index, full in enumerate(self.full_inputs)]
 
 
-def reads_components(modality: Modality, config: Config) -> bool:
-    return config.encode_components and modality.compressible
+def read_inputs(sources: dict[str, Source], preprocessing: Preprocessing, config: Config) -> Inputs:
+    """Apply the preprocessing to all cells. `sources` may lack whole modalities."""
+    n_cells, n_trained = len(next(iter(sources.values())).rows), preprocessing.n_trained
+    variances = [compression.variance for compression in preprocessing.compressions]
+    owner = np.repeat(np.arange(len(variances)), [len(each) for each in variances])
+    scores = np.zeros((n_cells, len(owner)), np.float32)
+    blocks = np.split(scores, np.flatnonzero(np.diff(owner)) + 1, axis=1)
+    outputs = {}
+    for index, (key, modality) in enumerate(preprocessing.modalities.items()):
+        keep_input = index < n_trained and not reads_components(modality, config)
+        if key in sources:
+            with sources[key].measurements.named_errors():
+                outputs[key] = _read(sources[key], preprocessing.compressions[index], keep_input, blocks[index])
+        else:
+            outputs[key] = _absent(modality, n_cells, preprocessing.compressions[index], keep_input)
+
+    trained, width = list(outputs.values())[:n_trained], np.count_nonzero(owner < n_trained)
+    components = ComponentScores(
+        scores=scores[:, :width],
+        owner=owner[:width],
+        variance=np.concatenate(variances[:n_trained]),
+        observed=np.column_stack([output.observed for output in trained]),
+        covariates=[c.standardise(o.covariates) for c, o in zip(preprocessing.compressions, trained, strict=False)],
+    )
+    present = {source.data_key: outputs[key] for key, source in sources.items()}
+    set_aside = sum((Counter(source.set_aside) for source in sources.values()), Counter[str]())
+    set_aside.update({f"cells empty or absent in {key or 'X'}": int((~o.observed).sum()) for key, o in present.items()})
+    return Inputs(components, [output.full_input for output in trained], present, dict(set_aside))
 
 
-def encode(
-    sources: list[Source | None], compressions: list[Compression], modalities: list[Modality], config: Config
-) -> Encoded:
-    """Read every cell once, in chunks. A source is None when the data lack that whole modality."""
-    n_cells = next(len(source.rows) for source in sources if source)
-    owner = np.repeat(np.arange(len(sources)), [len(each.variance) for each in compressions])
-    profiles = Profiles(np.zeros((n_cells, len(owner)), np.float32), owner, np.zeros((n_cells, len(sources)), bool), [])
-    encoded = Encoded(profiles, [], [], [])
-    for index, (source, compression, modality) in enumerate(zip(sources, compressions, modalities, strict=True)):
-        covariates = np.full((n_cells, len(compression.covariate_mean)), np.nan, np.float32)
-        keep_inputs = not reads_components(modality, config)
-        full = sparse.csr_matrix((n_cells, len(compression.loadings)), dtype=np.float32) if keep_inputs else None
-        representations: dict[str, np.ndarray] = {}
-        if source:
-            with source.measurements.named_errors():
-                inputs, representations = _read(source, compression, profiles, index, covariates, keep_inputs)
-            if keep_inputs:
-                full = sparse.vstack([*inputs, sparse.csr_matrix((1, len(compression.loadings)))], "csr", "f")[
-                    source.rows
-                ]
-        profiles.covariates.append(compression.standardise(covariates))
-        encoded.full_inputs.append(full)
-        encoded.covariates.append(covariates)
-        encoded.representations.append(representations)
-    return encoded
-
-
-def _read(
-    source: Source, compression: Compression, profiles: Profiles, index: int, covariates: np.ndarray, keep_inputs: bool
-) -> tuple[list[sparse.csr_matrix], dict[str, np.ndarray]]:
+def _read(source: Source, compression: Compression, keep_input: bool, scores_out: np.ndarray) -> PluginOutput:
+    """Read one modality in chunks. Its scores go straight into `scores_out`, which saves a copy of them."""
     measurements, modality = source.measurements, source.measurements.modality
+    output = _absent(modality, len(source.rows), compression, keep_input)
     cell_of_row = inverse_map(source.rows, measurements.n_rows)
     kept, named = [], []
     for rows, chunk in measurements.chunks():
@@ -88,32 +92,19 @@ def _read(
         inputs = modality.encoder_input(chunk)
         use = measurements.is_measured(chunk) & (cell_of_row[rows] >= 0)
         cells = cell_of_row[rows][use]
-        scores, nuisance = compression.scores(inputs)[use], modality.covariates(chunk)[use]
-        if not (np.isfinite(scores).all() and np.isfinite(nuisance).all()):
-            raise InputError(
-                "The plugin's encoder input or covariates are not finite. Check the values, or the plugin."
-            )
-        profiles.scores[cells, profiles.columns(index)] = scores
-        profiles.observed[cells, index] = True
-        covariates[cells] = nuisance
+        scores, covariates = compression.scores(inputs)[use], modality.covariates(chunk)[use]
+        require_finite(scores, covariates)
+        scores_out[cells], output.covariates[cells], output.observed[cells] = scores, covariates, True
         named.append(modality.representations(chunk))
-        if keep_inputs:
+        if keep_input:
             kept.append(sparse.csr_matrix(inputs))
-    return kept, {name: np.concatenate([part[name] for part in named]) for name in named[0]}
+    # An empty last row, for the cells without this modality.
+    full = sparse.vstack([*kept, sparse.csr_matrix((1, inputs.shape[1]))], "csr", "f")[source.rows] if kept else None
+    representations = {name: np.concatenate([part[name] for part in named]) for name in named[0]}
+    return replace(output, full_input=full, representations=representations)
 
 
-def load_targets(source: Source, cells: np.ndarray) -> Targets:
-    """Load what the likelihood scores for `cells`, all of which have this modality."""
-    measurements, modality = source.measurements, source.measurements.modality
-    # In file order and in pieces, so that wide raw data never sit in memory beside their compact targets.
-    cells = cells[np.argsort(source.rows[cells])]
-    n_pieces = int(len(cells) * measurements.values_per_row / 8e6) + 1
-    parts = [modality.target(measurements.read(source.rows[piece])) for piece in np.array_split(cells, n_pieces)]
-    row = inverse_map(cells, len(source.rows))
-    return Targets(
-        {name: stack([part.pop(name) for part in parts]) for name in list(parts[0])}, row, modality.sparse_targets
-    )
-
-
-def stack(parts: list[Matrix]) -> Matrix:
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, format="csr")
+def _absent(modality: Modality, n_cells: int, compression: Compression, keep_input: bool) -> PluginOutput:
+    covariates = np.full((n_cells, len(compression.covariate_mean)), np.nan, np.float32)
+    full = sparse.csr_matrix((n_cells, len(compression.loadings)), dtype=np.float32) if keep_input else None
+    return PluginOutput(modality, np.zeros(n_cells, bool), covariates, full, {})

@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from copy import deepcopy
 
-import pandas as pd
-import torch
 from scipy import sparse
 
 from simvi_mo._utils.archives import read_archive, write_archive
 from simvi_mo._utils.files import PathLike
-from simvi_mo.closed_form.components import Compression
-from simvi_mo.closed_form.identity import Identity
-from simvi_mo.closed_form.niche import NicheSpace
-from simvi_mo.closed_form.surroundings import Surroundings
-from simvi_mo.config import Config
 from simvi_mo.data.access import Data
-from simvi_mo.data.layout import Keys
 from simvi_mo.data.modalities import ModalityChoice
-from simvi_mo.data.slots import Slots
+from simvi_mo.data.slots import require_spared
 from simvi_mo.diagnostics import Diagnostics
 from simvi_mo.errors import InputError
-from simvi_mo.fitting import embedding, new_data
-from simvi_mo.fitting.inputs import reads_components
-from simvi_mo.plugin import Modality, lifecycle
-from simvi_mo.vae.checkpoint import load_weights, weights_of
-from simvi_mo.vae.distributed import pick_device, plain_torch, private_randomness
-from simvi_mo.vae.network import Network
+from simvi_mo.fitting.annotation import annotate
+from simvi_mo.fitting.embedding import attention_matrix, embed
+from simvi_mo.fitting.new_data import prepare_new_cells
+from simvi_mo.fitting.parts import TrainedParts
+from simvi_mo.fitting.schema import MODEL, restore_model
+from simvi_mo.plugin import Modality
+from simvi_mo.vae.distributed import pick_device, plain_torch
 
 
-@dataclass(repr=False, eq=False)
-class Model:
+class Model(TrainedParts):
     """What `fit` and `load` return.
 
     Attributes
@@ -44,42 +35,6 @@ class Model:
     set_aside
         Counts of the training cells and features that needed special treatment, by reason.
     """
-
-    modalities: dict[str, Modality]
-    n_trained: int
-    keys: Keys
-    preset: str
-    config: Config
-    seed: int
-    batches: list[str]
-    labels: list[str]
-    compressions: list[Compression]
-    identity: Identity
-    surroundings: Surroundings
-    niche_space: NicheSpace | None = None
-    history: pd.DataFrame = field(default_factory=pd.DataFrame)
-    set_aside: dict[str, int] = field(default_factory=dict)
-    checks: dict[str, Any] = field(default_factory=dict)
-    network: Network = field(init=False)
-
-    def __post_init__(self) -> None:
-        config, trained = self.config, list(self.modalities.values())[: self.n_trained]
-        widths = [
-            compression.loadings.shape[1 if reads_components(modality, config) else 0]
-            for modality, compression in zip(trained, self.compressions, strict=False)
-        ]
-        with private_randomness(self.seed, torch.device("cpu")):
-            self.network = Network(
-                config,
-                [modality.encoder(width, config.n_hidden) for modality, width in zip(trained, widths, strict=True)],
-                [modality.decoder(config.n_decoder_hidden) for modality in trained],
-                n_covariates=[len(compression.covariate_mean) for compression in self.compressions[: self.n_trained]],
-                n_batches=len(self.batches),
-                n_groups=len(self.identity.centroids),
-                n_anchor=min(config.n_intrinsic, self.identity.centroids.shape[1]),
-                n_labels=len(self.labels),
-                n_treatment=self.surroundings.weights.shape[2],
-            ).eval()
 
     def __repr__(self) -> str:
         plugins = ", ".join(f"{key or 'X'}: {type(modality).__name__}" for key, modality in self.modalities.items())
@@ -110,37 +65,26 @@ class Model:
         **keys
             `spatial_key`, `library_key`, `batch_key`, `labels_key` or `graph_key`, where they differ from `fit`'s.
         """
-        Slots(key_added).require_spared(keys.get("spatial_key") or self.keys.spatial_key)
-        prepared = new_data.prepare(self, data, modalities, one_tissue, keys)
-        embedding.annotate(self, data, prepared, embedding.embed(self, prepared, pick_device(device)), key_added)
+        require_spared(keys.get("spatial_key") or self.keys.spatial_key, key_added)
+        prepared = prepare_new_cells(self, data, modalities, one_tissue, keys)
+        annotate(data, self, prepared, embed(self.network, prepared, pick_device(device)), key_added)
         return data
 
     @plain_torch()
     def attention(self, data: Data, *, device: str = "auto", **keys: str | None) -> sparse.csr_matrix:
         """Give the cells × cells matrix whose row i holds the weights that cell i puts on its neighbours."""
-        prepared = new_data.prepare(self, data, None, False, keys)
-        return embedding.attention_matrix(self, prepared, pick_device(device))
+        prepared = prepare_new_cells(self, data, None, False, keys)
+        return attention_matrix(self.network, prepared, pick_device(device))
 
     def diagnostics(self) -> Diagnostics:
         """Say whether the fit can be trusted, with the numbers behind that verdict."""
-        if not self.checks:
+        if self.checks is None:
             raise InputError("This model did not finish training, so it has no diagnostics. Fit it again.")
-        return Diagnostics(**self.checks)
+        return deepcopy(self.checks)
 
     def save(self, path: PathLike) -> None:
         """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is."""
-        parts = {
-            "modalities": {key: lifecycle.describe(modality) for key, modality in self.modalities.items()},
-            "keys": asdict(self.keys),
-            "config": replace(self.config, checkpoint=None).as_dict(),
-            "compressions": [vars(compression) for compression in self.compressions],
-            "identity": vars(self.identity),
-            "surroundings": vars(self.surroundings),
-            "niche_space": self.niche_space and vars(self.niche_space),
-            "history": self.history.to_dict("list"),
-            "network": weights_of(self.network),
-        }
-        write_archive(path, "model", vars(self) | parts)
+        write_archive(path, "model", MODEL.dump(self))
 
 
 @plain_torch()
@@ -152,22 +96,4 @@ def load(path: PathLike, *, modalities: Mapping[str, Modality] | Modality | None
     modalities
         Instances, by key, of plugins that are not installed as entry points.
     """
-    saved = read_archive(path, "model")
-    given = dict.fromkeys(saved["modalities"], modalities) if isinstance(modalities, Modality) else modalities or {}
-    weights = saved.pop("network")
-    parts = {
-        "modalities": {key: lifecycle.restore(each, key, given.get(key)) for key, each in saved["modalities"].items()},
-        "keys": Keys(**saved["keys"]),
-        "config": Config(**saved["config"]),
-        "compressions": [Compression(**compression) for compression in saved["compressions"]],
-        "identity": Identity(**saved["identity"]),
-        "surroundings": Surroundings(**saved["surroundings"]),
-        "niche_space": saved["niche_space"] and NicheSpace(**saved["niche_space"]),
-        "history": pd.DataFrame(saved["history"]),
-    }
-    model = Model(**saved | parts)
-    try:
-        load_weights(model.network, weights)
-    except RuntimeError as error:
-        raise InputError(f"{path} does not match its plugins' networks. Install the versions that saved it.") from error
-    return model
+    return Model(**vars(restore_model(read_archive(path, "model"), modalities, str(path))))

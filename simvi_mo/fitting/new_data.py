@@ -4,51 +4,61 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from simvi_mo._utils.arrays import subsample
+from simvi_mo.closed_form.components import ComponentScores
 from simvi_mo.data import access
-from simvi_mo.data.layout import Keys, Layout
+from simvi_mo.data.layout import Layout
 from simvi_mo.data.measurements import Measurements
 from simvi_mo.data.modalities import ModalityChoice, as_mapping
+from simvi_mo.data.record import Keys
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.fitting.cells import Prepared, network_cells
-from simvi_mo.fitting.inputs import Source, encode
+from simvi_mo.fitting.cells import PreparedCells, gather_cells
+from simvi_mo.fitting.inputs import read_inputs
+from simvi_mo.fitting.parts import ClosedFormParts
+from simvi_mo.fitting.sources import Source
 from simvi_mo.plugin.lifecycle import resolve
-
-if TYPE_CHECKING:
-    from simvi_mo.fitting.model import Model
 
 MAX_ABSENT_FEATURES = 0.2
 
 
-def prepare(
-    model: Model, data: access.Data, choice: ModalityChoice, one_tissue: bool, given_keys: dict[str, str | None]
-) -> Prepared:
+def prepare_new_cells(
+    model: ClosedFormParts,
+    data: access.Data,
+    choice: ModalityChoice,
+    one_tissue: bool,
+    given_keys: dict[str, str | None],
+) -> PreparedCells:
+    """Apply the stages of `fit` that come before training, with what the model learned in them."""
     keys = _keys_for(model, data, given_keys)
-    data_keys = _match_modalities(model, data, choice)
-    sources = _sources(model, data, data_keys, choice)
+    sources = _sources(model, data, choice)
     layout = Layout.read(data, keys, replace(model.config, one_tissue=one_tissue or model.config.one_tissue))
-    encoded = encode(sources, model.compressions, list(model.modalities.values()), model.config)
-    profiles = encoded.of_first(model.n_trained)
+    inputs = read_inputs(sources, model, model.config)
+    offsets = _batch_offsets(model, sources, layout, inputs.components)
+    inputs = inputs.corrected(model.identity, layout.batch.codes, offsets)
+    group = model.identity.groups(inputs.components)
+    treatment = model.surroundings.treatment(inputs.components, group, layout.neighbours)
+    return gather_cells(model, layout, inputs, group, treatment)
 
-    n_absent = sum(int((source.measurements.columns < 0).sum()) for source in sources if source)
-    layout.set_aside["fitted features that the data lack"] = n_absent
+
+def _batch_offsets(
+    model: ClosedFormParts, sources: dict[str, Source], layout: Layout, components: ComponentScores
+) -> np.ndarray:
+    # Absent features shift every cell, as a new batch does.
+    complete = all((source.measurements.columns >= 0).all() for source in sources.values())
     offsets = []
     for code, name in enumerate(layout.batch.categories):
-        # Absent features shift every cell, as a new batch does.
-        if name in model.batches and not n_absent:
+        if name in model.batches and complete:
             offsets.append(model.identity.offsets[model.batches.index(name)])
         else:
             rows = subsample(np.flatnonzero(layout.batch.codes == code), 20_000, model.seed)
-            offsets.append(model.identity.offset_of_new_batch(profiles[rows]))
-    group = model.identity.correct_in_place(profiles, layout.batch.codes, np.array(offsets))
-    return Prepared(keys, layout, encoded, network_cells(model, layout, encoded, group), data_keys)
+            offsets.append(model.identity.offset_of_new_batch(components[rows]))
+    return np.array(offsets)
 
 
-def _keys_for(model: Model, data: access.Data, given: dict[str, str | None]) -> Keys:
+def _keys_for(model: ClosedFormParts, data: access.Data, given: dict[str, str | None]) -> Keys:
     keys = asdict(model.keys)
     for name in given.keys() - keys.keys():
         raise not_found(name, "the keys", keys)
@@ -60,7 +70,7 @@ def _keys_for(model: Model, data: access.Data, given: dict[str, str | None]) -> 
     return Keys(**keys)
 
 
-def _match_modalities(model: Model, data: access.Data, choice: ModalityChoice) -> dict[str, str]:
+def _match_modalities(model: ClosedFormParts, data: access.Data, choice: ModalityChoice) -> dict[str, str]:
     available, trained = access.populated(data), list(model.modalities)[: model.n_trained]
     offered = as_mapping(data, choice) if isinstance(choice, dict) and "" not in available else available
     matched = {key: key for key in model.modalities if key in offered or key in available}
@@ -74,17 +84,16 @@ def _match_modalities(model: Model, data: access.Data, choice: ModalityChoice) -
     return matched
 
 
-def _sources(model: Model, data: access.Data, data_keys: dict[str, str], choice: ModalityChoice) -> list[Source | None]:
+def _sources(model: ClosedFormParts, data: access.Data, choice: ModalityChoice) -> dict[str, Source]:
+    data_keys = _match_modalities(model, data, choice)
     given = {} if choice is None else as_mapping(data, choice)
-    sources: list[Source | None] = []
-    for key, modality in model.modalities.items():
-        if key not in data_keys:
-            sources.append(None)
-            continue
-        if override := given.get(key) or given.get(data_keys[key]):
+    sources = {}
+    for key, data_key in data_keys.items():
+        modality = model.modalities[key]
+        if override := given.get(key) or given.get(data_key):
             modality = copy(modality)
             modality.layer = resolve(override).layer
-        measurements = Measurements(key, access.pick_modality(data, data_keys[key]), modality)
+        measurements = Measurements(key, access.pick_modality(data, data_key), modality)
         absent = [name for name, column in zip(modality.features, measurements.columns, strict=True) if column < 0]
         if len(absent) > MAX_ABSENT_FEATURES * len(modality.features):
             raise InputError(
@@ -92,7 +101,9 @@ def _sources(model: Model, data: access.Data, data_keys: dict[str, str], choice:
                 f"such as {absent[:3]}. Use the same kind of names, or fit a model on the shared features."
             )
         _require_distinguishable(measurements)
-        sources.append(Source(measurements, access.rows_in(data, data_keys[key])))
+        trains = list(model.modalities).index(key) < model.n_trained
+        set_aside = {"fitted features that the data lack": len(absent)}
+        sources[key] = Source(measurements, access.rows_in(data, data_key), data_key, trains, set_aside)
     return sources
 
 

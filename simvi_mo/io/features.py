@@ -8,6 +8,7 @@ from mudata import MuData
 
 from simvi_mo.data.access import Data
 from simvi_mo.errors import InputError
+from simvi_mo.regulatory.peaks import named_as_peaks
 
 _MODALITY_OF_TYPE = {
     "Gene Expression": "rna",
@@ -15,7 +16,6 @@ _MODALITY_OF_TYPE = {
     "Antibody Capture": "protein",
     "Protein Expression": "protein",
 }
-_PEAK_NAME = r"[\w.]+[:_-]\d+[_-]\d+"
 _CONTROL_NAMES = {
     "rna": r"(?i)(NegPrb|Negative\d|SystemControl|FalseCode|NegControl|Blank[-_]|(Unassigned|Deprecated)Codeword).*",
     "protein": r"(?i)((Ms|Rb)[ _-]IgG.*|.*isotype.*|.*IgG.*(control|ctrl).*)",
@@ -28,7 +28,7 @@ def modality_of_features(adata: AnnData) -> pd.Series:
     if "feature_types" in adata.var:
         modality = pd.Series(adata.var["feature_types"].to_numpy(object)).map(_MODALITY_OF_TYPE)
     else:
-        modality = pd.Series("atac" if names.str.fullmatch(_PEAK_NAME).all() else "rna", names.index)
+        modality = pd.Series("atac" if named_as_peaks(adata.var_names) else "rna", names.index)
     for name, pattern in _CONTROL_NAMES.items():
         modality = modality.mask((modality == name) & names.str.fullmatch(pattern))
     return modality

@@ -62,7 +62,7 @@ def _read_10x(path: Path) -> AnnData:
         var = pd.DataFrame({"gene_ids": features[0].tolist()}, features.get(1, features[0]).tolist())
         if 2 in features:
             var["feature_types"] = features[2].tolist()
-    counts = sparse.csr_matrix(scipy.io.mmread(_require(path, _MTX)).T, dtype=np.float32)
+    counts = sparse.csr_matrix(scipy.io.mmread(_require(path, _MTX), spmatrix=False).T, dtype=np.float32)
     return AnnData(counts, pd.DataFrame(index=barcodes[0].tolist()), var)
 
 

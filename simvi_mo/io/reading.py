@@ -9,7 +9,7 @@ from anndata import AnnData
 from simvi_mo._utils.files import PathLike
 from simvi_mo._utils.progress import logger
 from simvi_mo.data.access import Data
-from simvi_mo.data.slots import Slots
+from simvi_mo.data.slots import has_embeddings
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.io.annotations import SetAside, add_coordinates, add_labels, read_cell_table
 from simvi_mo.io.compat import without_pulling
@@ -104,7 +104,7 @@ def _read_any(path: Path, backed: bool) -> tuple[str, Data, SetAside]:
 
 def _needs_splitting(data: Data, backed: bool) -> bool:
     """Tell whether a saved AnnData holds peaks or antibodies that `fit` would take for genes."""
-    if not isinstance(data, AnnData) or any(key.startswith(Slots().intrinsic) for key in data.obsm):
+    if not isinstance(data, AnnData) or has_embeddings(data):
         return False
     modality = modality_of_features(data)
     if not modality.isin(["atac", "protein"]).any():

@@ -11,14 +11,13 @@ from matplotlib.figure import Figure
 
 from simvi_mo._utils.arrays import subsample
 from simvi_mo.data.access import Data, has_obsm, obsm_values
-from simvi_mo.data.annotation import read_annotation
-from simvi_mo.data.slots import Slots
+from simvi_mo.data.slots import read_fit, slot_name
 from simvi_mo.errors import not_found
 from simvi_mo.pl.colouring import Color, cell_values, colouring_of
 from simvi_mo.pl.style import BLUE, GREEN, ORANGE, Panels, literal, panels
 
 if TYPE_CHECKING:
-    from simvi_mo.fitting.model import Model
+    from simvi_mo.fitting import Model
 
 _METHODS = {"tsne": "t-SNE", "pca": "PCA"}
 
@@ -35,9 +34,7 @@ def training(fitted: Model | Data, *, fit_key: str | None = None, ax: Panels = N
     ax
         Two axes.
     """
-    history = pd.DataFrame(
-        fitted.history if hasattr(fitted, "history") else read_annotation(fitted, fit_key).record["history"]
-    )
+    history = fitted.history if hasattr(fitted, "history") else read_fit(fitted, fit_key).record.history
     losses = {"training": ("training cells", BLUE, "o-"), "validation": ("held-out cells", ORANGE, "s--")}
     restraints = {
         "intrinsic_kl": ("intrinsic KL", BLUE, "o-"),
@@ -90,11 +87,11 @@ def embedding(
 
     if method not in _METHODS:
         raise not_found(method, "the methods", _METHODS)
-    key = Slots(fit_key).named(f"X_{basis}")
+    key = slot_name(f"X_{basis}", fit_key)
     key = key if has_obsm(data, key) else basis
     points = obsm_values(data, key, "Run smo.fit(data) first.")
     if color is None:
-        color = read_annotation(data, fit_key).cells["group"].astype("category").rename("identity group")
+        color = pd.Series(read_fit(data, fit_key).group, data.obs_names, "category", "identity group")
     columns = [cell_values(data, each) for each in (color if isinstance(color, list | tuple) else [color])]
 
     cells = np.random.default_rng(seed).permutation(

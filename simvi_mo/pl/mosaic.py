@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
 from simvi_mo.data.access import Data, categories, coordinates
-from simvi_mo.data.slots import Slots
+from simvi_mo.data.slots import has_record, read_record
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.pl.colouring import Categories, Colouring
 from simvi_mo.pl.style import Panels, literal, panels
@@ -41,12 +41,12 @@ class Mosaic:
 
     @classmethod
     def of(cls, data: Data, sections: Sections, fit_key: str | None) -> Mosaic:
-        keys = data.uns.get(Slots(fit_key).record, {}).get("params")
-        if keys is None:
+        if not has_record(data, fit_key):
             raise InputError(
                 "Plots of the tissue take its sections from a fit. Run smo.fit(data), or name it with fit_key."
             )
-        xy, library = coordinates(data, str(keys["spatial_key"]))[:, :2], categories(data, keys.get("library_key"))
+        keys = read_record(data, fit_key).settings.keys
+        xy, library = coordinates(data, keys.spatial_key)[:, :2], categories(data, keys.library_key)
         members = pd.Series(library).where(~np.isnan(xy[:, 0])).dropna()
         cells_of = {name: own.index.to_numpy() for name, own in members.groupby(members, observed=True)}
         names = list(cells_of)[:MAX_SECTIONS] if sections is None else [str(name) for name in np.ravel(sections)]

@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from simvi_mo.data.access import Data, coordinates, obs_keys, pairwise
-from simvi_mo.data.annotation import read_annotation
-from simvi_mo.data.slots import Slots
+from simvi_mo.data.access import Data, coordinates, obs_keys
+from simvi_mo.data.slots import read_fit, read_graph
 from simvi_mo.errors import not_found
 from simvi_mo.pl.colouring import Color, cell_values, colouring_of
 from simvi_mo.pl.mosaic import Mosaic, Sections
@@ -71,18 +70,18 @@ def graph(
     max_cells
         Of a larger section, a square of this many cells around its middle is drawn.
     """
-    fitted = read_annotation(data, fit_key)
-    library, xy = fitted.cells["library"], coordinates(data, fitted.params["spatial_key"])[:, :2]
-    section = library[~np.isnan(xy[:, 0])].dropna().iloc[0] if section is None else str(section)
+    fitted = read_fit(data, fit_key)
+    library, xy = fitted.library, coordinates(data, fitted.keys.spatial_key)[:, :2]
+    section = library[~np.isnan(xy[:, 0])].dropna()[0] if section is None else str(section)
     members = Mosaic.of(data, section, fit_key).cells
     shown = members[np.argsort(np.abs(xy[members] - np.median(xy[members], 0)).max(1))[:max_cells]]
-    edges = pairwise(data, Slots(fit_key).graph)[shown].tocoo()
+    edges = read_graph(data, fit_key)[shown].tocoo()
 
     ax = one_panel(ax, (5.5, 5.5))
     ax.scatter(xy[shown, 0], xy[shown, 1], 5, BLUE, linewidths=0, zorder=2)
     lines = np.stack([xy[shown[edges.row]], xy[edges.col]], axis=1)
     ax.add_collection(LineCollection(list(lines), colors="#777777", linewidths=0.35, zorder=1), autolim=False)
-    where = f" of {literal(section)}" if len(library.cat.categories) > 1 else ""
+    where = f" of {literal(section)}" if len(library.categories) > 1 else ""
     ax.set_title(f"Neighbour graph{where}: {len(shown):,} of {len(members):,} cells", fontsize=11)
     ax.set_aspect("equal")
     ax.set_axis_off()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from copy import copy, deepcopy
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from simvi_mo._utils.archives import pack
 from simvi_mo.errors import PluginError
@@ -12,6 +12,19 @@ from simvi_mo.plugin.contract import Modality
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+#: A fitted plugin as models and annotated data store it. A change to these keys needs a migration of both.
+PluginDescription = TypedDict(
+    "PluginDescription",
+    {
+        "name": str | None,
+        "package": str | None,
+        "class": str,
+        "options": dict[str, Any],
+        "features": list[str],
+        "state": dict[str, Any],
+    },
+)
 
 # Classes that callers passed as instances, so that this process can restore them without being told again.
 _given_classes: dict[str, type[Modality]] = {}
@@ -30,7 +43,9 @@ def resolve(choice: str | Modality) -> Modality:
     return deepcopy(choice)
 
 
-def fit_modality(modality: Modality, adata: AnnData, seed: int) -> None:
+def fit_modality(unfitted: Modality, adata: AnnData, seed: int) -> Modality:
+    """Give a copy that is fitted to `adata`."""
+    modality = copy(unfitted)
     modality.state = {}
     modality.features = list(adata.var_names)
     modality.validate(adata)
@@ -39,16 +54,17 @@ def fit_modality(modality: Modality, adata: AnnData, seed: int) -> None:
         pack([_options(modality), modality.state])
     except TypeError as error:
         raise PluginError(f"The options or state of {type(modality).__name__} could not be saved. {error}") from error
+    return modality
 
 
-def describe(modality: Modality) -> dict[str, Any]:
+def describe(modality: Modality) -> PluginDescription:
     """Give arrays and JSON from which `restore` rebuilds a fitted modality."""
     cls = type(modality)
     entries = (entry for rivals in registry.installed().values() for entry in rivals)
     entry = next((entry for entry in entries if _provides(entry.module, entry.attr, cls)), None)
     return {
-        "name": entry and entry.name,
-        "package": entry and registry.package_of(entry),
+        "name": entry.name if entry else None,
+        "package": registry.package_of(entry) if entry else None,
         "class": _class_path(cls),
         "options": _options(modality),
         "features": modality.features,
@@ -56,7 +72,7 @@ def describe(modality: Modality) -> dict[str, Any]:
     }
 
 
-def restore(description: dict[str, Any], key: str, given: str | Modality | None = None) -> Modality:
+def restore(description: PluginDescription, key: str, given: str | Modality | None = None) -> Modality:
     """Rebuild a modality from an installed entry point or the caller's instance, never by importing a stored name."""
     name, what = description["name"], repr(key) if key else "X"
     if given is not None:
@@ -65,7 +81,7 @@ def restore(description: dict[str, Any], key: str, given: str | Modality | None 
         if description["class"].rpartition(".")[2] not in [base.__name__ for base in type(modality).__mro__]:
             found = type(modality).__name__
             raise PluginError(f"{what} was fitted with {description['class']}, not with {found}. Pass that plugin.")
-    elif name in registry.installed():
+    elif name is not None and name in registry.installed():
         modality = registry.modality(name, **description["options"])
     elif description["class"] in _given_classes:
         modality = _given_classes[description["class"]](**description["options"])

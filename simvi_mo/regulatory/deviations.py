@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from simvi_mo.differential.contrast import row_blocks
+from simvi_mo._utils.streaming import row_blocks
 
 _PEAKS_PER_BIN, _MAX_BINS_PER_AXIS = 50, 30
 

@@ -75,6 +75,8 @@ def jaspar_motifs(release: str | None, taxon: str) -> tuple[Motif, ...]:
 
 def read_motifs(path: PathLike) -> list[Motif]:
     """Read a file in JASPAR's or MEME's text format."""
+    # Kept over Bio.motifs, which in benchmarks/libraries.py is no faster, drops the last motif of a JASPAR file that
+    # was cut short, and loses the names and exact probabilities of a MEME file.
     text = "".join(read_lines(path, "motif"))
     try:
         motifs = list(_meme_motifs(text) if re.search(r"^\s*MOTIF\s", text, re.MULTILINE) else _jaspar_motifs(text))

@@ -1,5 +1,6 @@
 """Find where peaks lie, from their names or from columns, and match their contigs to those of a reference."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,8 +19,8 @@ WRONG_BUILD = "Use the genome build and species that the peaks were called on (h
 
 
 def named_as_peaks(names: pd.Index) -> bool:
-    """Tell whether the first names spell out coordinates."""
-    return len(names) > 0 and bool(names[:100].astype(str).str.match(_NAME).all())
+    """Tell whether all names spell out coordinates."""
+    return len(names) > 0 and all(re.match(_NAME, str(name)) for name in names)
 
 
 def coordinate_columns(var: pd.DataFrame) -> dict[str, str] | None:

@@ -6,20 +6,21 @@ from importlib.metadata import PackageNotFoundError, version
 
 import pandas as pd
 
+from simvi_mo.plugin.lifecycle import PluginDescription
+from simvi_mo.report.analysis import Analysis
 from simvi_mo.report.blocks import Block, Table
-from simvi_mo.report.study import Study
 
 _PACKAGES = ["simvi-mo", "torch", "numpy", "scipy", "pandas", "scikit-learn", "anndata", "mudata", "pyjaspar"]
 
 
-def methods(study: Study) -> Iterator[Block]:
-    yield _paragraph(study)
-    plugins = study.fit.record["modalities"]
-    steps = {"fit": study.fit.params}
+def methods(analysis: Analysis) -> Iterator[Block]:
+    yield _paragraph(analysis)
+    plugins = analysis.fit.record.modalities
+    steps = {"fit": analysis.fit.record.settings.by_name()}
     steps |= {
         f"modality {key}".strip(): {"plugin": _plugin_name(each)} | each["options"] for key, each in plugins.items()
     }
-    steps |= {f"effects on {name}": effects.params for name, effects in study.effects.items()}
+    steps |= {f"effects on {name}": effects.params for name, effects in analysis.effects.items()}
     rows = [(step, name, str(value)) for step, settings in steps.items() for name, value in settings.items()]
     yield Table.of(pd.DataFrame(rows, columns=["step", "setting", "value"]), "Settings.")
     packages = dict.fromkeys([*_PACKAGES, *(each["package"] for each in plugins.values() if each["package"])])
@@ -27,46 +28,47 @@ def methods(study: Study) -> Iterator[Block]:
     yield Table.of(pd.DataFrame(versions, columns=["software", "version"]), "Versions that wrote this report.")
 
 
-def _paragraph(study: Study) -> str:
-    params, cells = study.fit.params, study.fit.cells
-    modalities = ", ".join(key or _plugin_name(each) for key, each in study.fit.record["modalities"].items())
+def _paragraph(analysis: Analysis) -> str:
+    settings = analysis.fit.record.settings
+    keys, config = settings.keys, settings.config
+    modalities = ", ".join(key or _plugin_name(each) for key, each in analysis.fit.record.modalities.items())
     graphs = {
-        "knn": f"its {params['n_neighbors']} nearest neighbours",
-        "radius": f"the cells within {params['radius']} coordinate units",
+        "knn": f"its {config.n_neighbors} nearest neighbours",
+        "radius": f"the cells within {config.radius} coordinate units",
         "delaunay": "its Delaunay neighbours",
     }
-    neighbours = "its neighbours in a graph that we supplied" if params["graph_key"] else graphs[params["graph"]]
+    neighbours = "its neighbours in a graph that we supplied" if keys.graph_key else graphs[config.graph]
     sentences = [
-        f"We analysed {len(cells):,} cells ({modalities}) with simvi_mo {params['version']} ({params['preset']} "
-        f"preset, seed {params['seed']}), which builds on SIMVI (Dong et al., Nature Communications 16, 2990, 2025).",
+        f"We analysed {analysis.data.n_obs:,} cells ({modalities}) with simvi_mo {settings.version} ({settings.preset} "
+        f"preset, seed {settings.seed}), which builds on SIMVI (Dong et al., Nature Communications 16, 2990, 2025).",
         f"Each cell was linked to {neighbours}"
-        + (f" within each of {count} sections." if (count := cells["library"].nunique()) > 1 else "."),
-        f"A variational autoencoder separated a {params['n_intrinsic']}-dimensional intrinsic state from a "
-        f"{params['n_spatial']}-dimensional spatial state"
-        + (f", conditioned on {count} batches" if (count := cells["batch"].nunique()) > 1 else "")
-        + (f", guided by the labels in '{params['labels_key']}'." if params["labels_key"] else "."),
+        + (f" within each of {count} sections." if (count := analysis.n_sections) > 1 else "."),
+        f"A variational autoencoder separated a {config.n_intrinsic}-dimensional intrinsic state from a "
+        f"{config.n_spatial}-dimensional spatial state"
+        + (f", conditioned on {count} batches" if (count := analysis.batches.nunique()) > 1 else "")
+        + (f", guided by the labels in '{keys.labels_key}'." if keys.labels_key else "."),
     ]
-    if study.niche_key is not None:
+    if analysis.niche_key is not None:
         sentences.append("Niches were clustered from embeddings pooled over each cell's neighbourhood.")
-    if study.effects:
+    if analysis.effects:
         sentences.append(
             "Spatial effects, the change in a feature relative to a cell of the same intrinsic state in its average "
             "surroundings, were estimated by double machine learning, with tests that allow for spatial dependence. "
             "Features were called responsive at a Benjamini–Hochberg q-value below 0.05, unless the effect could be "
             "explained by spill-over from neighbouring cells or could not be told from cell identity."
         )
-    if study.controls:
+    if analysis.controls:
         sentences.append("As a control, the model was refitted with the cells' positions shuffled.")
-    if study.regulation is not None:
+    if (found := analysis.regulation) is not None:
         sentences.append(
-            f"The peaks of each of {study.regulation.states.nunique()} groups of cells were compared with those of the "
-            f"rest at equal depth. The more open ones were tested for {len(study.regulation.matches.matrices):,} "
+            f"The peaks of each of {found.states.nunique()} groups of cells were compared with those of the "
+            f"rest at equal depth. The more open ones were tested for {len(found.matches.matrices):,} "
             "motifs, scanned on both strands, against peaks of like GC content and accessibility."
         )
     return " ".join(sentences)
 
 
-def _plugin_name(description: dict) -> str:
+def _plugin_name(description: PluginDescription) -> str:
     return description["name"] or description["class"]
 
 

@@ -17,10 +17,10 @@ from simvi_mo._utils.files import PathLike, atomic_write
 from simvi_mo.data.access import Data, obs_keys
 from simvi_mo.effects import Effects
 from simvi_mo.errors import InputError, require_effects
-from simvi_mo.report import sections
+from simvi_mo.report.analysis import Analysis
 from simvi_mo.report.blocks import Section
 from simvi_mo.report.methods import methods
-from simvi_mo.report.study import Study
+from simvi_mo.report.sections import features, fit, niches, peaks_and_motifs
 from simvi_mo.report.verdict import judge
 
 if TYPE_CHECKING:
@@ -78,24 +78,24 @@ def write(
     controls = {} if control is None else _by_name(control, next(iter(named), "") if len(named) == 1 else "")
     if not controls.keys() <= named.keys():
         raise InputError(f"Give each control under the name of its effects: one of {list(named)}.")
-    write_study(Study(data, named, controls, measured, regulation, niche_key, list(notes), fit_key), path, title)
+    write_analysis(Analysis(data, named, controls, measured, regulation, niche_key, list(notes), fit_key), path, title)
     return Path(path)
 
 
-def write_study(study: Study, path: PathLike, title: str) -> None:
-    verdict = judge(study)
+def write_analysis(analysis: Analysis, path: PathLike, title: str) -> None:
+    verdict = judge(analysis)
     with plt.ioff(), plt.style.context("default"):
-        parts = [Section("Tissue", list(sections.niches(study)))]
-        parts += [Section(f"Effects: {name}", list(sections.features(study, name))) for name in study.effects]
-        if study.regulation is not None:
-            parts.append(Section("Peaks and motifs", list(sections.regulation(study, study.regulation))))
-        parts += [Section("The fit", list(sections.fit(study))), Section("Methods", list(methods(study)))]
+        parts = [Section("Tissue", list(niches(analysis)))]
+        parts += [Section(f"Effects: {name}", list(features(analysis, name))) for name in analysis.effects]
+        if analysis.regulation is not None:
+            parts.append(Section("Peaks and motifs", list(peaks_and_motifs(analysis, analysis.regulation))))
+        parts += [Section("The fit", list(fit(analysis))), Section("Methods", list(methods(analysis)))]
     template, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "sort.js"))
-    n_sections = study.fit.cells["library"].nunique()
+    n_sections = analysis.n_sections
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     page = environment.from_string(template).render(
         title=title,
-        subtitle=f"{study.data.n_obs:,} cells in {n_sections:,} section{'s' * (n_sections > 1)}",
+        subtitle=f"{analysis.data.n_obs:,} cells in {n_sections:,} section{'s' * (n_sections > 1)}",
         verdict=verdict,
         sections=parts,
         script=script,

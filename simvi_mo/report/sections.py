@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from simvi_mo import pl
+import simvi_mo.pl as pl
 from simvi_mo.pl.colouring import cell_values
+from simvi_mo.report.analysis import Analysis, ranked
 from simvi_mo.report.blocks import Block, Heading, Picture, Table
-from simvi_mo.report.study import Study, ranked
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -23,16 +23,16 @@ _MOTIF_COLUMNS = ["group", "motif", "name", "family", "n_peaks", "log2_enrichmen
 _LINK_COLUMNS = ["group", "peak", "peak_log2fc", "motif", "factor", "factor_log2fc", "target", "tss_distance"]
 
 
-def niches(study: Study) -> Iterator[Block]:
-    data, types, key = study.data, study.cell_types, study.fit_key
-    source = "your labels" if study.fit.params["labels_key"] else "the groups of like cells that the fit found"
+def niches(analysis: Analysis) -> Iterator[Block]:
+    data, types, key = analysis.data, analysis.cell_types, analysis.fit_key
+    source = "your labels" if analysis.fit.keys.labels_key else "the groups of like cells that the fit found"
     yield Picture.of(pl.tissue(data, types, fit_key=key), f"What the cells are, by {source}.")
-    if study.niche_key is not None:
+    if analysis.niche_key is not None:
         yield Picture.of(
-            pl.niches(data, study.niche_key, fit_key=key), "Niches: regions whose cells have like surroundings."
+            pl.niches(data, analysis.niche_key, fit_key=key), "Niches: regions whose cells have like surroundings."
         )
-        yield Table.of(_composition(cell_values(data, study.niche_key), types), "What each niche is made of.")
-    for name, effects in list(study.effects.items())[:1]:
+        yield Table.of(_composition(cell_values(data, analysis.niche_key), types), "What each niche is made of.")
+    for name, effects in list(analysis.effects.items())[:1]:
         if effects.archetype_weights.shape[1]:
             caption = f"Archetypes ({name}) are extreme kinds of surroundings. Each cell's own are a mixture of them."
             yield Picture.of(pl.archetypes(data, effects), caption)
@@ -43,8 +43,8 @@ def niches(study: Study) -> Iterator[Block]:
             yield Picture.of(pl.positivity(data, effects), caption)
 
 
-def features(study: Study, name: str) -> Iterator[Block]:
-    effects, control = study.effects[name], study.controls.get(name)
+def features(analysis: Analysis, name: str) -> Iterator[Block]:
+    effects, control = analysis.effects[name], analysis.controls.get(name)
     table = ranked(effects)
     yield Picture.of(
         pl.r2(effects),
@@ -58,7 +58,7 @@ def features(study: Study, name: str) -> Iterator[Block]:
     yield Picture.of(pl.calibration(effects, control), f"P-values against those expected by chance. {reading}")
     responses = list(table.loc[table["call"] == "response", "feature"])
     if responses:
-        yield from _strongest_responses(study, effects, responses)
+        yield from _strongest_responses(analysis, effects, responses)
     else:
         yield "No feature responds to its surroundings, so no effect is drawn."
     columns = ["feature", "call", "r2_spatial", "r2_intrinsic", "pval", "qval"]
@@ -68,12 +68,12 @@ def features(study: Study, name: str) -> Iterator[Block]:
     )
 
 
-def regulation(study: Study, found: Regulation) -> Iterator[Block]:
+def peaks_and_motifs(analysis: Analysis, found: Regulation) -> Iterator[Block]:
     kind = str(found.states.name)
     yield f"Each value of '{kind}' is compared with all the other cells."
-    if study.data.uns.get(kind, {}).get("tool") == "states":
+    if analysis.data.uns.get(kind, {}).get("tool") == "states":
         yield "States group cells with like spatial effects. Noise gives states too: they matter only if peaks differ."
-    yield Picture.of(pl.tissue(study.data, found.states, fit_key=study.fit_key), "The cells that are compared.")
+    yield Picture.of(pl.tissue(analysis.data, found.states, fit_key=analysis.fit_key), "The cells that are compared.")
     yield from found.notes
     peaks, motifs = (table[table["qval"] < 0.05].sort_values("pval") for table in (found.peaks, found.motifs))
     if peaks.empty:
@@ -94,32 +94,32 @@ def regulation(study: Study, found: Regulation) -> Iterator[Block]:
             yield Table.of(table.dropna(axis=1, how="all"), caption)
 
 
-def fit(study: Study) -> Iterator[Block]:
-    data, key, batch = study.data, study.fit_key, study.fit.cells["batch"]
+def fit(analysis: Analysis) -> Iterator[Block]:
+    data, key, batch = analysis.data, analysis.fit_key, analysis.batches
     yield Picture.of(
         pl.training(data, fit_key=key),
         "The held-out loss should level off. The two curves are of different cells, so their heights may differ.",
     )
     several = batch.nunique() > 1
-    plot = pl.embedding(data, "intrinsic", [study.cell_types, batch][: 1 + several], max_cells=2000, fit_key=key)
+    plot = pl.embedding(data, "intrinsic", [analysis.cell_types, batch][: 1 + several], max_cells=2000, fit_key=key)
     yield Picture.of(plot, f"What the cells are: types should separate{', and batches mix' if several else ''}.")
-    plot = pl.embedding(data, "spatial", study.cell_types, method="pca", fit_key=key)
+    plot = pl.embedding(data, "spatial", analysis.cell_types, method="pca", fit_key=key)
     yield Picture.of(plot, "What their surroundings do to them: types need not separate.")
     yield Picture.of(pl.graph(data, fit_key=key), "Edges should not cross gaps in the tissue.")
     yield Table.of(
-        pd.DataFrame(study.diagnostics.numbers().items(), columns=["check", "value"]), "The checks of the fit."
+        pd.DataFrame(analysis.diagnostics.numbers().items(), columns=["check", "value"]), "The checks of the fit."
     )
-    set_aside = dict(data.uns.get("simvi_mo_input", {}).get("set_aside", {})) | study.fit.record["set_aside"]
+    set_aside = dict(data.uns.get("simvi_mo_input", {}).get("set_aside", {})) | analysis.fit.record.set_aside
     if counts := {reason.replace("_", " "): count for reason, count in set_aside.items()}:
         yield Table.of(pd.DataFrame(counts.items(), columns=["what", "count"]), "Left out, or treated specially.")
 
 
-def _strongest_responses(study: Study, effects: Effects, responses: list[str]) -> Iterator[Block]:
+def _strongest_responses(analysis: Analysis, effects: Effects, responses: list[str]) -> Iterator[Block]:
     for feature in responses[:_N_MAPS]:
-        measured = None if study.measured is None else study.measured.get(feature)
-        plot = pl.effect(study.data, effects, feature, measured=measured)
+        measured = None if analysis.measured is None else analysis.measured.get(feature)
+        plot = pl.effect(analysis.data, effects, feature, measured=measured)
         yield Picture.of(plot, f"{feature}: its effect is the change from a like cell in its average surroundings.")
-    plot = pl.effect_by_group(study.data, effects, responses[:_N_INTERVALS], groupby=study.cell_types)
+    plot = pl.effect_by_group(analysis.data, effects, responses[:_N_INTERVALS], groupby=analysis.cell_types)
     caution = "A feature can both respond and spill over: distrust an effect in a type that should not express it."
     yield Picture.of(plot, f"The strongest responses in each type of cell, with 95% intervals. {caution}")
 

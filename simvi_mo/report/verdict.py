@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from scipy import stats
 
-from simvi_mo.report.study import Study
+from simvi_mo.report.analysis import Analysis
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -28,24 +28,24 @@ class Verdict:
         (self.doubts if doubt else self.findings).append(line)
 
 
-def judge(study: Study) -> Verdict:
-    diagnostics = study.diagnostics
-    verdict = Verdict([*diagnostics.problems, *study.failures], [diagnostics.verdict] if diagnostics.ok else [])
-    for name, effects in study.effects.items():
+def judge(analysis: Analysis) -> Verdict:
+    diagnostics = analysis.diagnostics
+    verdict = Verdict([*diagnostics.problems, *analysis.failures], [diagnostics.verdict] if diagnostics.ok else [])
+    for name, effects in analysis.effects.items():
         _judge_calls(verdict, name, effects)
-        if name in study.controls:
-            _judge_control(verdict, name, study.controls[name])
-    if shares := [effects.flagged.mean() for effects in study.effects.values() if effects.flagged.any()]:
+        if name in analysis.controls:
+            _judge_control(verdict, name, analysis.controls[name])
+    if shares := [effects.flagged.mean() for effects in analysis.effects.values() if effects.flagged.any()]:
         verdict.add(
             f"In {max(shares):.1%} of the cells, an effect cannot be told from identity: cells like them occur in one "
             "kind of surroundings only.",
             doubt=max(shares) > MAX_FLAGGED_CELLS,
         )
-    if study.regulation is not None:
-        motifs = study.regulation.motifs.query("qval < 0.05").sort_values("pval")
+    if analysis.regulation is not None:
+        motifs = analysis.regulation.motifs.query("qval < 0.05").sort_values("pval")
         best = motifs.loc[motifs["leads_family"].astype(bool), "name"].unique()[:3]
         verdict.add(f"Most enriched motifs: {', '.join(best)}." if len(best) else "No motif is enriched at q < 0.05.")
-    verdict.findings += study.notes
+    verdict.findings += analysis.notes
     return verdict
 
 

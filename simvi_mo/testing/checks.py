@@ -88,10 +88,12 @@ def input_is_untouched(modality: Modality, adata: AnnData) -> None:
         return layout, [dense(matrix).tobytes() for matrix in matrices_of(adata).values()]
 
     before = contents()
-    steps = {"validate or fit": lambda: lifecycle.fit_modality(modality, adata, 0), **methods_of(modality, adata)}
-    for name, step in steps.items():
-        step()
-        require(contents() == before, f"{name} changed its input. Work on the copy that self.matrix gives.")
+    problem = "changed its input. Work on the copy that self.matrix gives."
+    fitted = lifecycle.fit_modality(modality, adata, 0)
+    require(contents() == before, f"validate or fit {problem}")
+    for name, method in methods_of(fitted, adata).items():
+        method()
+        require(contents() == before, f"{name} {problem}")
 
 
 @_check

@@ -60,9 +60,7 @@ def sample_of(modality: Modality, adata: AnnData) -> AnnData:
 
 
 def fitted_copy(modality: Modality, adata: AnnData) -> Modality:
-    fitted = deepcopy(modality)
-    lifecycle.fit_modality(fitted, adata.copy(), 0)
-    return fitted
+    return lifecycle.fit_modality(deepcopy(modality), adata.copy(), 0)
 
 
 def methods_of(modality: Modality, adata: AnnData) -> dict[str, Callable[[], Any]]:

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from simvi_mo._utils.arrays import by_size
+from simvi_mo._utils.clustering import as_labels, k_means, leiden_of_sample
 from simvi_mo._utils.lookup import as_list
 from simvi_mo._utils.progress import progress
 from simvi_mo.data.access import Data, coordinates, match_cells, obs_column
-from simvi_mo.data.annotation import read_annotation
+from simvi_mo.data.slots import read_fit
 from simvi_mo.errors import InputError, require_effects
 from simvi_mo.tl.inputs import Selection, select_cells
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 MAX_STATES = 8
 MIN_CELLS = 20
 _CLUSTERED_CELLS = 20_000  # the rest join the nearest cluster
+_SCORED_CELLS = 2000  # the silhouette costs their square
 
 
 def states(
@@ -61,8 +63,6 @@ def states(
     The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells left out. Also writes them to ``obs[key_added]``,
     and the settings to ``uns[key_added]``.
     """
-    from simvi_mo._utils.clustering import leiden_of_sample
-
     if n_states is not None and resolution is not None:
         raise InputError("Give either n_states (k-means) or resolution (Leiden), not both.")
     if resolution is not None and resolution <= 0:
@@ -73,12 +73,12 @@ def states(
     if len(used) < MIN_CELLS:
         raise InputError(f"Only {len(used)} of the cells have an effect, but states need {MIN_CELLS}. Widen `cells`.")
     points = embedding[used]
-    clusters = _kmeans(points, n_states, seed) if resolution is None else leiden_of_sample(points, resolution, seed)
-    codes = np.full(data.n_obs, -1)
-    codes[used] = by_size(clusters)
-    data.obs[key_added] = pd.Categorical.from_codes(codes, pd.Index(np.arange(codes.max() + 1).astype(str)))
+    clusters = _partition(points, n_states, seed) if resolution is None else leiden_of_sample(points, resolution, seed)
+    data.obs[key_added] = labels = as_labels(clusters, used, data.n_obs)
     given = {"resolution": resolution, "seed": seed, "fit_key": effects.params.get("fit_key")}
-    settings = {"n_states": int(codes.max() + 1)} | {name: value for name, value in given.items() if value is not None}
+    settings = {"n_states": len(labels.categories)} | {
+        name: value for name, value in given.items() if value is not None
+    }
     data.uns[key_added] = {"tool": "states", "params": settings}
     return data.obs[key_added]
 
@@ -140,7 +140,7 @@ def effect_profiles(
     centres = pd.Index((edges[1:] + edges[:-1]) / 2, name=axis)
     values = pd.concat(means).reindex(columns=range(n_bins)).set_axis(centres, axis=1)
     shapes = values.sub(values.mean(axis=1), axis=0).div(values.std(axis=1), axis=0).fillna(0).to_numpy(np.float64)
-    clusters = by_size(_kmeans(shapes, min(n_clusters, len(shapes)), seed))
+    clusters = by_size(_partition(shapes, min(n_clusters, len(shapes)), seed))
     return Profiles(
         values,
         pd.Series(pd.Categorical(clusters).rename_categories(str), values.index, name="cluster"),
@@ -170,11 +170,11 @@ def _position(data: Data, axis: str, chosen: np.ndarray, fit_key: str | None) ->
         if column.dtype.kind not in "iuf":
             raise InputError(f"obs[{axis!r}] is not numeric. Give each cell's position along the axis as a number.")
         return column.to_numpy(np.float64, na_value=np.nan)
-    fitted = read_annotation(data, fit_key)
-    xy = coordinates(data, fitted.params["spatial_key"])
+    fitted = read_fit(data, fit_key)
+    xy = coordinates(data, fitted.keys.spatial_key)
     if "xyz".index(axis) >= xy.shape[1]:
         raise InputError("The coordinates have no z. Choose 'x', 'y' or an obs column.")
-    if fitted.cells["library"][chosen].nunique() > 1:
+    if pd.Series(fitted.library[chosen]).nunique() > 1:
         raise InputError(
             f"The cells lie in several sections, each with its own {axis}. Choose one section with cells=, "
             "or give as axis an obs column that means the same in all."
@@ -182,19 +182,19 @@ def _position(data: Data, axis: str, chosen: np.ndarray, fit_key: str | None) ->
     return xy[:, "xyz".index(axis)]
 
 
-def _kmeans(points: np.ndarray, n_clusters: int | None, seed: int) -> np.ndarray:
-    from sklearn.cluster import KMeans
+def _partition(points: np.ndarray, n_clusters: int | None, seed: int) -> np.ndarray:
+    """Make `n_clusters` clusters, or the number with the best silhouette."""
     from sklearn.metrics import silhouette_score
 
     if n_clusters is not None and not 1 <= n_clusters <= len(points):
         raise InputError(f"Cannot make {n_clusters} clusters of {len(points):,} items. Choose from 1 to {len(points)}.")
-    sample = points[np.random.default_rng(seed).permutation(len(points))[:_CLUSTERED_CELLS]]
-    n_distinct = len(np.unique(sample, axis=0))
+    rows = np.random.default_rng(seed).permutation(len(points))[:_CLUSTERED_CELLS]
+    n_distinct = len(np.unique(points[rows], axis=0))
     if n_distinct == 1:
         return np.zeros(len(points), int)
     sizes = range(2, min(MAX_STATES, n_distinct) + 1) if n_clusters is None else [min(n_clusters, n_distinct)]
-    models = [KMeans(size, n_init=4, random_state=seed).fit(sample) for size in sizes]
-    if len(models) > 1:
-        head = sample[:2000]
-        models.sort(key=lambda model: -silhouette_score(head, model.predict(head)))
-    return models[0].predict(points)
+    found = [k_means(points, size, seed, n_starts=4, learn_from=rows).labels for size in sizes]
+    if len(found) == 1:
+        return found[0]
+    scored = rows[:_SCORED_CELLS]
+    return max(found, key=lambda labels: silhouette_score(points[scored], labels[scored]))

@@ -11,7 +11,8 @@ from scipy import stats
 from simvi_mo._utils.arrays import cross
 from simvi_mo._utils.multiple_testing import adjust_pvalues
 from simvi_mo.data.access import Data, categories
-from simvi_mo.data.annotation import read_annotation
+from simvi_mo.data.covariates import Labels
+from simvi_mo.data.slots import read_fit
 from simvi_mo.errors import InputError, require_effects
 from simvi_mo.tl.inputs import Selection, has_label, select_cells
 
@@ -57,7 +58,7 @@ def compare(
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.effects.by_sample import effect_sizes
-    from simvi_mo.tl.effects import pose
+    from simvi_mo.tl.effects import effect_covariates, pose
     from simvi_mo.tl.outcomes import choose_outcome
 
     require_effects(effects)
@@ -80,10 +81,11 @@ def compare(
             f"Some values of obs[{sample_key!r}] occur in both conditions and some in one. Keep one kind with cells=."
         )
 
-    fitted = read_annotation(data, effects.params.get("fit_key"))
+    fitted = read_fit(data, effects.params.get("fit_key"))
     chosen = choose_outcome(data, outcome, fitted, modalities, list(effects.features))
-    covariates, seed = effects.params.get("covariates", []), effects.params["seed"]
-    problem = pose(data, fitted, chosen, covariates, seed, within=[patients.codes, conditions.codes])
+    covariates = effect_covariates(data, effects.params.get("covariates")).values()
+    within = [Labels(patients.codes), Labels(conditions.codes)]
+    problem = pose(data, fitted, chosen, [*covariates, *within], effects.params["seed"])
     sizes = effect_sizes(problem, sample_of)
     before, after = pd.DataFrame(sizes[~is_group]), pd.DataFrame(sizes[is_group])
     pval = _paired(after - before) if len(first) > n_patients else _unpaired(before, after)

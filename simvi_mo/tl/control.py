@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import fields
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
 from simvi_mo._utils.arrays import cross, shuffle_within
 from simvi_mo._utils.lookup import as_list
-from simvi_mo.config import Config
 from simvi_mo.data import access
-from simvi_mo.data.annotation import read_annotation
-from simvi_mo.data.layout import Keys
+from simvi_mo.data.slots import read_fit
 from simvi_mo.io.compat import without_pulling
 
 if TYPE_CHECKING:
@@ -50,33 +47,31 @@ def shuffled_control(
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.data.modalities import given_plugin
-    from simvi_mo.fitting.pipeline import fit
+    from simvi_mo.fitting import fit
     from simvi_mo.plugin import lifecycle
     from simvi_mo.tl.effects import spatial_effects
 
-    fitted = read_annotation(data, fit_key)
-    params, cells = fitted.params, fitted.cells
-    kinds = [access.categories(data, within).codes] if within else [cells["label"].cat.codes, cells["group"]]
-    strata = cross(*map(np.asarray, [cells["library"].cat.codes, cells["batch"].cat.codes, *kinds]))
-    source = shuffle_within(strata, seed)
+    fitted = read_fit(data, fit_key)
+    settings, keys = fitted.record.settings, fitted.keys
+    kinds = [access.categories(data, within).codes] if within else [fitted.label.codes, fitted.group]
+    source = shuffle_within(cross(fitted.library.codes, fitted.batch.codes, *kinds), seed)
 
     control = _sharing_matrices(data)
-    keys = {field.name: params[field.name] for field in fields(Keys)}
-    if access.has_obsm(data, keys["spatial_key"]):
-        control.obsm[keys["spatial_key"]] = access.coordinates(data, keys["spatial_key"])[source]
-    if keys["graph_key"]:
-        control.obsp[keys["graph_key"]] = access.pairwise(data, keys["graph_key"])[source][:, source]
-    described = list(fitted.record["modalities"].items())[: fitted.record["n_trained"]]
+    if access.has_obsm(data, keys.spatial_key):
+        control.obsm[keys.spatial_key] = access.coordinates(data, keys.spatial_key)[source]
+    if keys.graph_key:
+        control.obsp[keys.graph_key] = access.pairwise(data, keys.graph_key)[source][:, source]
+    described = list(fitted.record.modalities.items())[: fitted.record.n_trained]
     modalities = {
         key: lifecycle.restore(description, key, given_plugin(data, options.get("modalities"), key))
         for key, description in described
         if key in access.populated(data)
     }
-    config = {field.name: params[field.name] for field in fields(Config)} | {"one_tissue": True}
-    fit(control, modalities, **keys, preset=params["preset"], config=config, seed=params["seed"])
+    config = replace(settings.config, one_tissue=True)
+    fit(control, modalities, **asdict(keys), preset=settings.preset, config=config, seed=settings.seed)
 
     # The refit's groups differ a little from these, so the kinds that kept their places are named.
-    control.obs["shuffled within"] = pd.Categorical(cross(*map(np.asarray, kinds)))
+    control.obs["shuffled within"] = pd.Categorical(cross(*kinds))
     given = options.pop("covariates", None)
     covariates = [*as_list([] if given is None else given), "shuffled within"]
     return spatial_effects(control, outcome, covariates=covariates, seed=seed, **options)

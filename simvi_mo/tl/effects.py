@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from simvi_mo._utils.arrays import cross
 from simvi_mo._utils.clustering import leiden_of_sample
 from simvi_mo.data import access
-from simvi_mo.data.annotation import Annotation, read_annotation
+from simvi_mo.data.covariates import Labels, Numbers, read_covariates
 from simvi_mo.data.modalities import ModalityChoice
+from simvi_mo.data.slots import StoredFit, read_fit
 from simvi_mo.effects.engine import solve
 from simvi_mo.effects.from_arrays import POSITIVITY_RESOLUTION
+from simvi_mo.effects.predictors import Predictors, assign_folds, merge_into_classes, standardise
 from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.result import Effects
-from simvi_mo.effects.sample import Sample, assign_folds, merge_into_classes, standardise
-from simvi_mo.errors import InputError
 from simvi_mo.tl.outcomes import Chosen, choose_outcome
 
-#: Whole numbers with at most this many values are taken for labels, which also covers any trend in them.
-_MAX_NUMBERED_LEVELS = 30
+#: With fewer cells to a label on average, too little is left to compare within labels.
+_MIN_CELLS_PER_LABEL = 5
 
 
 def spatial_effects(
@@ -72,17 +71,17 @@ def spatial_effects(
         Fixes the folds and archetypes.
     """
     access.modalities_of(data)
-    fitted = read_annotation(data, fit_key)
-    mode = mode or ("individual" if fitted.params["preset"] == "paper" else "shrunk")
-    names = [covariates] if isinstance(covariates, str) else [] if covariates is None else list(covariates)
+    fitted = read_fit(data, fit_key)
+    mode = mode or ("individual" if fitted.record.settings.preset == "paper" else "shrunk")
+    adjusted_for = effect_covariates(data, covariates)
     chosen = choose_outcome(data, outcome, fitted, modalities, features)
-    problem = pose(data, fitted, chosen, names, seed)
+    problem = pose(data, fitted, chosen, adjusted_for.values(), seed)
     if mode != "shrunk":
         problem.spatial = fitted.spatial
         problem.cluster = leiden_of_sample(fitted.intrinsic, POSITIVITY_RESOLUTION, seed)
     return solve(
         problem,
-        {"outcome": chosen.name, "covariates": names, "fit_key": fit_key},
+        {"outcome": chosen.name, "covariates": list(adjusted_for), "fit_key": fit_key},
         mode=mode,
         n_archetypes=n_archetypes,
         positivity_filter=positivity_filter,
@@ -91,59 +90,38 @@ def spatial_effects(
     )
 
 
+def effect_covariates(data: access.Data, names: Any) -> dict[str, Labels | Numbers]:
+    return read_covariates(data, names, max_levels=data.n_obs / _MIN_CELLS_PER_LABEL)
+
+
 def pose(
-    data: access.Data,
-    fitted: Annotation,
-    chosen: Chosen,
-    covariates: Sequence[str],
-    seed: int,
-    within: Sequence[np.ndarray] = (),
+    data: access.Data, fitted: StoredFit, chosen: Chosen, covariates: Collection[Labels | Numbers], seed: int
 ) -> Problem:
-    """Gather what the engine needs. `within` holds further codes, which count as categorical covariates."""
-    cells, (labels, numbers) = fitted.cells, read_covariates(data, covariates)
-    labels += within
-    group, label = cells["group"].to_numpy(), cells["label"].cat.codes.to_numpy()
-    known = cross(cells["library"].cat.codes.to_numpy(), cells["batch"].cat.codes.to_numpy(), label, *labels)
-    strata, family = cross(known, group), fitted.record["families"][group]
-    depths = np.hstack([fitted.covariates(key) for key in fitted.record["modalities"]])
+    """Gather what the engine needs."""
+    labels = [fitted.label.codes, *(each.codes for each in covariates if isinstance(each, Labels))]
+    numbers = [each.values for each in covariates if isinstance(each, Numbers)]
+    group, known = fitted.group, cross(fitted.library.codes, fitted.batch.codes, *labels)
+    strata, family = cross(known, group), fitted.record.families[group]
+    depths = np.hstack(list(fitted.covariates.values()))
     technical = depths if chosen.covariates is None else chosen.covariates
     technical = np.where(chosen.outcome.measured[:, None], technical, np.nan)
-    sample = Sample(
+    predictors = Predictors(
         intrinsic=fitted.intrinsic,
         treatment=fitted.treatment,
         covariates=standardise(np.hstack([depths, *numbers])),
         technical=standardise(technical, mark_gaps=False),
         strata=strata,
-        classes=merge_into_classes(group, label, *labels),
-        tile=cells["tile"].to_numpy(),
+        classes=merge_into_classes(group, *labels),
+        tile=fitted.tile,
         fold=assign_folds(strata, seed),
         neighbour_intrinsic=fitted.neighbour_intrinsic,
     )
-    placed, inflation = cells["has_neighbours"].to_numpy(), fitted.record["inflation"]
-    problem = Problem(data.obs_names.copy(), chosen.outcome, sample, placed, fitted.treatment, group, inflation)
+    placed, inflation = fitted.has_neighbours, fitted.record.inflation
+    problem = Problem(data.obs_names.copy(), chosen.outcome, predictors, placed, fitted.treatment, group, inflation)
     if (wider := cross(known, family)).max() < strata.max() or len(inflation):
-        classes = merge_into_classes(family, label, *labels)
+        classes = merge_into_classes(family, *labels)
         unused = dict.fromkeys(["intrinsic", "neighbour_intrinsic"], fitted.intrinsic[:, :0])
-        problem.stricter = replace(sample, strata=wider, classes=classes, treatment=fitted.held_out_treatment, **unused)
+        problem.stricter = replace(
+            predictors, strata=wider, classes=classes, treatment=fitted.held_out_treatment, **unused
+        )
     return problem
-
-
-def read_covariates(data: access.Data, names: Sequence[str]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    labels, numbers = [], []
-    for name in names:
-        if not isinstance(name, str):
-            raise InputError("covariates are names of obs columns or obsm slots. Store the values there first.")
-        if name not in access.obs_keys(data) and access.has_obsm(data, name):
-            numbers.append(access.obsm_values(data, name))
-            continue
-        column = access.obs_column(data, name)
-        codes, levels = pd.factorize(column)
-        if column.dtype.kind in "iuf" and (len(levels) > _MAX_NUMBERED_LEVELS or (column.dropna() % 1).any()):
-            numbers.append(column.to_numpy(np.float64, na_value=np.nan)[:, None])
-        elif len(levels) > max(data.n_obs / 5, _MAX_NUMBERED_LEVELS):
-            raise InputError(
-                f"obs[{name!r}] has {len(levels):,} labels, too many to adjust for. Make it numeric or coarser."
-            )
-        else:
-            labels.append(codes)
-    return labels, numbers

@@ -1,6 +1,5 @@
 """Turn the arguments that several tools share into masks and matrices."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -9,9 +8,9 @@ import pandas as pd
 from anndata import AnnData
 
 from simvi_mo._utils.lookup import as_list, select
-from simvi_mo.data.access import Data, categories, modalities_of, pick_modality
-from simvi_mo.data.slots import Slots
-from simvi_mo.differential.contrast import row_blocks
+from simvi_mo._utils.streaming import by_rows, row_blocks
+from simvi_mo.data.access import Data, categories, modalities_of, own_key, pick_modality
+from simvi_mo.data.slots import fit_keys, read_record
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.regulatory.peaks import coordinate_columns, named_as_peaks
 
@@ -51,7 +50,7 @@ def peak_modality(data: Data, modality: str | None) -> str:
     modalities = modalities_of(data)
     if modality is not None or len(modalities) == 1:
         return modality or next(iter(modalities))
-    found = [key for key, adata in modalities.items() if named_as_peaks(adata.var_names)]
+    found = [key for key, adata in modalities.items() if named_as_peaks(adata.var_names[:100])]
     found = found or [key for key, adata in modalities.items() if coordinate_columns(adata.var)]
     if len(found) != 1:
         raise InputError(
@@ -61,20 +60,29 @@ def peak_modality(data: Data, modality: str | None) -> str:
     return found[0]
 
 
-def stored_matrix(data: Data, modality: str | None, layer: str | None) -> Any:
-    """Give a modality's layer without copying it. By default that is the fit's, else ``"counts"``, else X."""
+def stored_matrix(data: Data, modality: str | None, layer: str | None, fit_key: str | None) -> Any:
+    """Give a modality's layer, ready to be read by rows. By default that is the fit's, else ``"counts"``, else X."""
     adata: AnnData = pick_modality(data, modality)
     if layer is None:
-        fitted = json.loads(str(data.uns.get(Slots().record, {}).get("json", "{}"))).get("modalities", {})
-        own = next(key for key, each in modalities_of(data).items() if each is adata)
-        preferred = (fitted.get(own, {}).get("options", {}).get("layer"), "counts")
+        preferred = (_fitted_layer(data, own_key(data, modality), fit_key), "counts")
         layer = next((name for name in preferred if name and name in adata.layers), None)
     if layer not in (None, "X") and layer not in adata.layers:
         raise not_found(layer, "layers", adata.layers)
     matrix = adata.X if layer in (None, "X") else adata.layers[layer]
     if matrix is None or 0 in adata.shape:
         raise InputError("The matrix is empty. Name the layer that holds the values with layer=.")
-    return matrix
+    return by_rows(matrix)
+
+
+def _fitted_layer(data: Data, key: str, fit_key: str | None) -> str | None:
+    """Give the layer from which the named fit read a modality; by default, the unnamed fit or else the named ones."""
+    layers = {}
+    for each in [fit_key] if fit_key else fit_keys(data):
+        if plugin := read_record(data, each).modalities.get(key):
+            layers[each] = plugin["options"].get("layer")
+    if None not in layers and len(set(layers.values())) > 1:
+        raise InputError(f"The fits {list(layers)} read different layers. Name one with fit_key=, or give layer=.")
+    return next(iter(layers.values()), None)
 
 
 def unlike_counts(matrix: Any) -> str | None:
@@ -85,7 +93,6 @@ def unlike_counts(matrix: Any) -> str | None:
         return None  # without the import below, which loads torch
     from simvi_mo.plugin.counts import evidence_against_counts
 
-    sample.eliminate_zeros()
     # Intensities pass for ambient-corrected counts, but have no zeros.
     return evidence_against_counts(sample) or ("have no zeros" if sample.nnz > 0.98 * np.prod(sample.shape) else None)
 

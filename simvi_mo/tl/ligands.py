@@ -10,9 +10,8 @@ from scipy import stats
 
 from simvi_mo._utils.files import PathLike
 from simvi_mo._utils.progress import logger
-from simvi_mo.data.access import Data, match_cells, pairwise, pick_modality
-from simvi_mo.data.annotation import read_annotation
-from simvi_mo.data.slots import Slots
+from simvi_mo.data.access import Data, match_cells, pick_modality
+from simvi_mo.data.slots import read_fit, read_graph
 from simvi_mo.errors import InputError
 from simvi_mo.tl.clusters import effect_blocks, effect_rows
 from simvi_mo.tl.inputs import Selection, match_genes, modality_with
@@ -47,7 +46,7 @@ def ligand_receptor_strength(
     """
     from simvi_mo.tl.outcomes import modality_values
 
-    read_annotation(data, fit_key)
+    read_fit(data, fit_key)
     listed = _read_pairs(pairs)
     if modality is None:
         modality = modality_with(data, listed.to_numpy().ravel())
@@ -62,7 +61,7 @@ def ligand_receptor_strength(
         logger.warning(f"Skipped {n_skipped:,} of {len(listed):,} pairs, as one of their genes was not measured.")
     known = known.drop_duplicates()
     values = modality_values(data, modality, list(pd.unique(known.to_numpy().ravel())), fit_key=fit_key)
-    neighbours = (pairwise(data, Slots(fit_key).graph) != 0).astype(np.float32)
+    neighbours = (read_graph(data, fit_key) != 0).astype(np.float32)
     ligands = values[known["ligand"].unique()]
     n_measured = neighbours @ ligands.notna().to_numpy(np.float32)
     around = neighbours @ ligands.fillna(0).to_numpy() / np.where(n_measured > 0, n_measured, np.nan)

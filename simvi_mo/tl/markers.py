@@ -1,6 +1,7 @@
 """Features that differ between two groups of cells."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
@@ -8,14 +9,15 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from simvi_mo._utils.lookup import as_list
 from simvi_mo._utils.multiple_testing import adjust_pvalues
 from simvi_mo._utils.progress import logger
+from simvi_mo._utils.streaming import row_blocks
 from simvi_mo.data.access import Data, categories, pick_modality, rows_in
-from simvi_mo.differential.contrast import TooFewError, row_blocks
+from simvi_mo.data.covariates import Labels, Numbers
+from simvi_mo.differential.contrast import TooFewError
 from simvi_mo.differential.score_test import Comparison, score_test
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.tl.adjustment import covariate_columns, identity_terms, stored_embeddings
+from simvi_mo.tl.adjustment import differential_covariates, fit_behind, identity_terms, stored_embeddings
 from simvi_mo.tl.inputs import Selection, has_label, select_cells, stored_matrix, unlike_counts
 
 METHODS = ("score", "t-test", "wilcoxon")
@@ -51,7 +53,8 @@ def differential(
     cells
         Compare only these: names, a mask, or a dict such as ``{"cell_type": "tumour"}``.
     covariates
-        Obs columns to adjust for. Text, categories and booleans are levels; numbers get a slope.
+        obs columns and obsm slots to adjust for. As in `spatial_effects`, whole numbers with at most 30 values are
+        labels, like text, categories and booleans. Other numbers, and obsm slots, get a slope.
     sample_key
         The obs column of biological replicates. Each sample's cells are then summed (pseudobulk), and a difference
         must hold across samples.
@@ -66,7 +69,7 @@ def differential(
     layer
         By default the fit's layer, else ``"counts"``, else ``"X"``.
     fit_key
-        The `key_added` of the fit.
+        The `key_added` of the fit. By default, the fit that the states came from, or else the unnamed or only one.
 
     Returns
     -------
@@ -76,13 +79,14 @@ def differential(
     """
     if method not in METHODS:
         raise not_found(method, "the methods", METHODS)
-    covariates = as_list(() if covariates is None else covariates)
-    if method != "score" and (covariates or sample_key or adjust_identity):
+    held_equal = differential_covariates(data, covariates)
+    if method != "score" and (held_equal or sample_key or adjust_identity):
         raise InputError(
             f"method={method!r} cannot adjust for anything. Use the default method, or drop those options."
         )
-    matrix, rows = stored_matrix(data, modality, layer), rows_in(data, modality)
     labels = categories(data, groupby)
+    fit_key = fit_key or fit_behind(data, groupby)
+    matrix, rows = stored_matrix(data, modality, layer, fit_key), rows_in(data, modality)
     eligible = select_cells(data, cells) & (labels.codes >= 0) & (rows >= 0)
     in_group = has_label(labels, group, groupby)
     in_reference = ~in_group if reference is None else has_label(labels, reference, groupby)
@@ -90,7 +94,7 @@ def differential(
         raise InputError(f"The group {group!r} and the reference {reference!r} overlap. Give different labels.")
 
     samples = categories(data, sample_key).codes.astype(int)
-    terms = {key: covariate_columns(data, key) for key in covariates}
+    terms = {key: covariate.columns() for key, covariate in held_equal.items()}
     if method == "score" and adjust_identity is not False:
         terms |= identity_terms(data, groupby, eligible, samples, fit_key, forced=bool(adjust_identity))
     design = np.column_stack([np.empty((data.n_obs, 0)), *terms.values()])
@@ -120,7 +124,8 @@ def differential(
     adjusted_for = ["depth", *terms]
     if method == "score":
         embedding = stored_embeddings(data, modality, used) if check_noise and "identity" not in terms else None
-        table, from_noise = score_test(comparison, design[used], embedding)
+        with _naming_numbered(held_equal):
+            table, from_noise = score_test(comparison, design[used], embedding)
         if from_noise:
             logger.info(f"obs[{groupby!r}] looks clustered from noise, so only outstanding features are called.")
             adjusted_for.append("noise")
@@ -134,11 +139,24 @@ def differential(
     return table
 
 
+@contextmanager
+def _naming_numbered(covariates: dict[str, Labels | Numbers]) -> Iterator[None]:
+    """Say how to get a slope, if labels such as the patients' ages leave nothing to compare."""
+    try:
+        yield
+    except TooFewError as error:
+        for name in (name for name, each in covariates.items() if isinstance(each, Labels) and each.numbered):
+            raise TooFewError(
+                f"{error} Each value of obs[{name!r}] counts as a label. For one slope, copy it to an obsm slot of "
+                "another name, and adjust for that."
+            ) from error
+        raise
+
+
 def _depths(matrix: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give each cell's total, and its number of detected features."""
     totals, n_detected = np.zeros((2, len(rows)))
     for part, block in row_blocks(matrix, rows, "Summing"):
-        block.eliminate_zeros()
         totals[part], n_detected[part] = np.asarray(block.sum(1)).ravel(), block.getnnz(1)
     return totals, n_detected
 

@@ -106,6 +106,7 @@ def motif_enrichment(
     matches: MotifMatches | None = None,
     modality: str | None = None,
     layer: str | None = None,
+    fit_key: str | None = None,
 ) -> pd.DataFrame:
     """Test each motif for enrichment in a set of peaks, at equal GC content, accessibility and length.
 
@@ -126,6 +127,8 @@ def motif_enrichment(
         A result of `scan_motifs`, in place of `genome`.
     layer
         The values that measure accessibility. By default the fit's layer, else ``"counts"``, else ``"X"``.
+    fit_key
+        The `key_added` of that fit. By default, the unnamed or only one.
 
     Returns
     -------
@@ -140,7 +143,7 @@ def motif_enrichment(
     chosen = select(names, peaks, "peaks")
     if not chosen.any():
         raise InputError("`peaks` is empty, so there is nothing to test. Check that any peak passed your threshold.")
-    totals = column_totals(stored_matrix(data, modality, layer))
+    totals = column_totals(stored_matrix(data, modality, layer, fit_key))
     if (totals < -1e-3).any():
         raise InputError("The peaks have negative values, so they look scaled. Name the counts with layer=.")
     given = background if versus is None else versus
@@ -161,6 +164,7 @@ def motif_deviations(
     gc_key: str = "gc",
     modality: str | None = None,
     layer: str | None = None,
+    fit_key: str | None = None,
 ) -> pd.DataFrame:
     """Score, as chromVAR does, how much more open each motif's peaks are in each cell than peaks like them.
 
@@ -176,6 +180,8 @@ def motif_deviations(
         With a ``varm`` key, the var column of GC content.
     layer
         The counts. By default the fit's layer, else ``"counts"``, else ``"X"``.
+    fit_key
+        The `key_added` of that fit. By default, the unnamed or only one.
 
     Returns
     -------
@@ -185,7 +191,7 @@ def motif_deviations(
     from simvi_mo.regulatory.deviations import deviations
 
     modality = peak_modality(data, modality)
-    counts = stored_matrix(data, modality, layer)
+    counts = stored_matrix(data, modality, layer, fit_key)
     if evidence := unlike_counts(counts):
         raise InputError(f"Deviations need raw or binary counts, but the values {evidence}. Name counts with layer=.")
     if isinstance(matches, str):

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from simvi_mo._utils.arrays import by_size, subsample
+from simvi_mo._utils.arrays import subsample
+from simvi_mo._utils.clustering import as_labels, k_means
 from simvi_mo.data.access import Data
-from simvi_mo.data.annotation import read_annotation
+from simvi_mo.data.slots import read_fit
 from simvi_mo.errors import InputError
 
 MIN_AUTO_NICHES, MAX_AUTO_NICHES = 3, 15
@@ -34,33 +35,29 @@ def niches(
     -------
     The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells without neighbours. Also writes ``obs[key_added]``.
     """
-    from sklearn.cluster import KMeans
-
-    fitted = read_annotation(data, fit_key)
-    rows = np.flatnonzero(fitted.cells["has_neighbours"])
+    fitted = read_fit(data, fit_key)
+    rows = np.flatnonzero(fitted.has_neighbours)
     if n_niches is None:
         n_niches = _best_number(fitted.niche[subsample(rows, _COMPARED_CELLS, seed)], seed)
     if not isinstance(n_niches, int | np.integer) or not 1 <= n_niches <= len(rows):
         raise InputError(
             f"n_niches is {n_niches!r}. Choose from 1 to {len(rows):,}, the cells with neighbours, or None."
         )
-    model = KMeans(n_niches, n_init=10, random_state=seed).fit(fitted.niche[subsample(rows, _CLUSTERED_CELLS, seed)])
-    codes = np.full(data.n_obs, -1)
-    codes[rows] = by_size(model.predict(fitted.niche[rows]))
-    data.obs[key_added] = pd.Categorical.from_codes(codes, pd.Index(np.arange(codes.max() + 1).astype(str)))
+    learn_from = subsample(np.arange(len(rows)), _CLUSTERED_CELLS, seed)
+    clusters = k_means(fitted.niche[rows], n_niches, seed, n_starts=10, learn_from=learn_from)
+    data.obs[key_added] = as_labels(clusters.labels, rows, data.n_obs)
     return data.obs[key_added]
 
 
 def full_embedding(data: Data, *, fit_key: str | None = None) -> np.ndarray:
     """Give ``X_intrinsic`` and ``X_spatial`` side by side, which is the paper's full embedding. Nothing is written."""
-    fitted = read_annotation(data, fit_key)
+    fitted = read_fit(data, fit_key)
     return np.hstack([fitted.intrinsic, fitted.spatial])
 
 
 def _best_number(points: np.ndarray, seed: int) -> int:
-    from sklearn.cluster import KMeans
     from sklearn.metrics import calinski_harabasz_score
 
     most = min(MAX_AUTO_NICHES, len(np.unique(points, axis=0)) // 10)
-    found = {n: KMeans(n, n_init=4, random_state=seed).fit_predict(points) for n in range(MIN_AUTO_NICHES, most + 1)}
+    found = {n: k_means(points, n, seed, n_starts=4).labels for n in range(MIN_AUTO_NICHES, most + 1)}
     return max(found, key=lambda n: calinski_harabasz_score(points, found[n]), default=1)

@@ -13,10 +13,9 @@ from anndata import AnnData
 from simvi_mo._utils.arrays import inverse_map
 from simvi_mo._utils.lookup import positions
 from simvi_mo.data import access
-from simvi_mo.data.annotation import Annotation, read_annotation
 from simvi_mo.data.measurements import Measurements, unique_names
 from simvi_mo.data.modalities import ModalityChoice, choose_modalities, given_plugin, plugin_for_key
-from simvi_mo.data.slots import Slots
+from simvi_mo.data.slots import StoredFit, has_record, read_fit
 from simvi_mo.effects.outcome import Chunk, Outcome, take_columns
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.plugin import Modality, lifecycle
@@ -32,7 +31,7 @@ class Chosen:
 
 
 def choose_outcome(
-    data: access.Data, outcome: Any, fitted: Annotation | None, modalities: ModalityChoice = None, features: Any = None
+    data: access.Data, outcome: Any, fitted: StoredFit | None, modalities: ModalityChoice = None, features: Any = None
 ) -> Chosen:
     chosen = _find(data, outcome, fitted, modalities)
     if features is not None:
@@ -47,12 +46,12 @@ def modality_values(
     data: access.Data, name: Any, features: Any, *, modalities: ModalityChoice = None, fit_key: str | None = None
 ) -> pd.DataFrame:
     """Give cells × a few features of any outcome, on the scale on which effects are estimated."""
-    fitted = read_annotation(data, fit_key) if Slots(fit_key).record in data.uns else None
+    fitted = read_fit(data, fit_key) if has_record(data, fit_key) else None
     outcome = choose_outcome(data, name, fitted, modalities, features).outcome
     return pd.DataFrame(outcome.load(), data.obs_names, outcome.features)
 
 
-def _find(data: access.Data, outcome: Any, fitted: Annotation | None, modalities: ModalityChoice) -> Chosen:
+def _find(data: access.Data, outcome: Any, fitted: StoredFit | None, modalities: ModalityChoice) -> Chosen:
     available = access.modalities_of(data)
     if outcome is None:
         access.pick_modality(data, None)
@@ -73,10 +72,10 @@ def _find(data: access.Data, outcome: Any, fitted: Annotation | None, modalities
         key, slot = (holders[0] if len(holders) == 1 and (outcome not in data.obsm or not holders[0]) else "?"), outcome
     if key in available and slot in available[key].obsm:
         values = _with_names(available[key].obsm[slot], slot).placed(access.rows_in(data, key))
-        if fitted is None or key not in fitted.record["modalities"]:
+        if fitted is None or key not in fitted.record.modalities:
             return Chosen(values, outcome)
-        values.measured &= fitted.observed(key)
-        return Chosen(values, outcome, fitted.covariates(key))
+        values.measured &= fitted.observed[key]
+        return Chosen(values, outcome, fitted.covariates[key])
     if isinstance(table := data.obsm.get(outcome), pd.DataFrame):
         return Chosen(Outcome.of(table), outcome)
     if access.has_obsm(data, outcome):
@@ -88,13 +87,13 @@ def _find(data: access.Data, outcome: Any, fitted: Annotation | None, modalities
     raise not_found(outcome, "the modalities, obsm or obs", choices, "Choose single features with features=.")
 
 
-def _names_the_matrix(adata: AnnData, outcome: str, fitted: Annotation | None) -> bool:
+def _names_the_matrix(adata: AnnData, outcome: str, fitted: StoredFit | None) -> bool:
     """Tell whether an outcome starts with a key for an AnnData's own modality. "X" always does: it is often in obs."""
     key = outcome.partition(":")[0]
     if outcome != "X" and outcome in (*adata.obs, *adata.obsm):
         return False
     named = plugin_for_key(key) if key else None
-    used = fitted and fitted.record["modalities"].get("", {}).get("name")
+    used = fitted and "" in fitted.record.modalities and fitted.record.modalities[""]["name"]
     if named and used and named != used:
         raise InputError(f"The data hold one modality, fitted as {used!r}. Give {key!r} as a table, or use a MuData.")
     return key == "X" or bool(named)
@@ -120,19 +119,19 @@ def _aligned(data: access.Data, values: Any) -> Outcome:
     return outcome
 
 
-def _modality(data: access.Data, key: str, fitted: Annotation | None, choice: ModalityChoice) -> Chosen:
+def _modality(data: access.Data, key: str, fitted: StoredFit | None, choice: ModalityChoice) -> Chosen:
     adata, rows = access.pick_modality(data, key), access.rows_in(data, key)
     given = choice if isinstance(choice, Modality | str) else given_plugin(data, choice, key)
     names = unique_names(adata.var_names)
-    modality, stored = None, None
-    if fitted is not None and key in fitted.record["modalities"]:
-        modality = lifecycle.restore(fitted.record["modalities"][key], key, given)
-        stored = _stored_covariates(Measurements(key, adata, modality), names, rows, fitted)
-    if modality is None or stored is None:
-        modality = modality or choose_modalities(data, {key: given} if given else key, "default")[key]
-        stored = _fit_anew(key, adata, modality)
-    measurements, (covariates, measured) = Measurements(key, adata, modality), stored
-    own = pd.Index(modality.features).get_indexer(names)
+    if fitted is not None and key in fitted.record.modalities:
+        measurements = Measurements(key, adata, lifecycle.restore(fitted.record.modalities[key], key, given))
+        modality, stored = measurements.modality, _stored_covariates(measurements, names, rows, fitted)
+    else:
+        modality, stored = choose_modalities(data, {key: given} if given else key, "default")[key], None
+    if stored is None:
+        measurements, stored = _fit_anew(key, adata, modality)
+    covariates, measured = stored
+    own = pd.Index(measurements.modality.features).get_indexer(names)
 
     def stream(columns: np.ndarray) -> Iterator[Chunk]:
         for part, chunk in measurements.chunks():
@@ -143,13 +142,13 @@ def _modality(data: access.Data, key: str, fitted: Annotation | None, choice: Mo
 
 
 def _stored_covariates(
-    measurements: Measurements, names: pd.Index, rows: np.ndarray, fitted: Annotation
+    measurements: Measurements, names: pd.Index, rows: np.ndarray, fitted: StoredFit
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Give the fit's covariates and mask by the modality's rows, or None if its values or features changed since."""
     modality, key = measurements.modality, measurements.key
     cell_of_row = inverse_map(rows, measurements.n_rows)
-    covariates = access.take_rows(fitted.covariates(key), cell_of_row)
-    measured = access.take_rows(fitted.observed(key), cell_of_row, False)
+    covariates = access.take_rows(fitted.covariates[key], cell_of_row)
+    measured = access.take_rows(fitted.observed[key], cell_of_row, False)
     if not names.isin(modality.features).all():
         return None
     probed = np.flatnonzero(measured)[:300]
@@ -161,11 +160,13 @@ def _stored_covariates(
     return (covariates, measured) if same else None
 
 
-def _fit_anew(key: str, adata: AnnData, modality: Modality) -> tuple[np.ndarray, np.ndarray]:
+def _fit_anew(key: str, adata: AnnData, modality: Modality) -> tuple[Measurements, tuple[np.ndarray, np.ndarray]]:
+    """Fit a plugin to the values as they are now, and give what `_stored_covariates` would."""
     modality.features = []
-    measurements = Measurements(key, adata, modality)
-    with measurements.named_errors():
-        lifecycle.fit_modality(modality, measurements.sample(np.arange(adata.n_obs), 0), 0)
-    parts = [(modality.covariates(chunk), measurements.is_measured(chunk)) for _, chunk in measurements.chunks()]
+    unfitted = Measurements(key, adata, modality)
+    with unfitted.named_errors():
+        measurements, _ = unfitted.fitted(np.arange(adata.n_obs), 0)
+    plugin = measurements.modality
+    parts = [(plugin.covariates(chunk), measurements.is_measured(chunk)) for _, chunk in measurements.chunks()]
     covariates, measured = map(np.concatenate, zip(*parts, strict=True))
-    return np.where(measured[:, None], covariates, np.nan), measured
+    return measurements, (np.where(measured[:, None], covariates, np.nan), measured)

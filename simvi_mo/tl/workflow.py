@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from simvi_mo._utils.files import PathLike
-from simvi_mo._utils.lookup import as_list
 from simvi_mo._utils.progress import logger, progress
 from simvi_mo.data.access import Data, categories, obs_column, pick_modality
 from simvi_mo.differential.contrast import TooFewError
-from simvi_mo.errors import InputError
+from simvi_mo.errors import InputError, require_effects
 from simvi_mo.regulatory.enrichment import enrichment
 from simvi_mo.regulatory.matches import MotifMatches
+from simvi_mo.tl.adjustment import differential_covariates, fit_behind
 from simvi_mo.tl.clusters import states
 from simvi_mo.tl.genes import peak_genes
 from simvi_mo.tl.inputs import (
@@ -134,14 +134,20 @@ def regulatory_workflow(
             "Give either the result of spatial_effects, to cluster into states, or an obs column as groupby."
         )
     modality = peak_modality(data, modality)
+    if effects is not None:
+        require_effects(effects)
+        fit_key = fit_key or effects.params.get("fit_key")
+    elif groupby is not None:
+        fit_key = fit_key or fit_behind(data, groupby)
     # Files and keys are checked first, so that a wrong one leaves the data as they were.
-    for key in [*as_list(covariates), *filter(None, [sample_key, groupby])]:
+    differential_covariates(data, covariates)
+    for key in filter(None, [sample_key, groupby]):
         obs_column(data, key)
     if gene_modality is not None:
         pick_modality(data, gene_modality)
     targets = peak_genes(data, gtf, modality=modality) if gtf is not None else None
     matches = scan_motifs(data, genome, motifs=motifs, release=release, taxon=taxon, modality=modality)
-    totals = column_totals(stored_matrix(data, modality, None))
+    totals = column_totals(stored_matrix(data, modality, None, fit_key))
     if gene_modality is None:
         gene_modality = _gene_modality(data, matches, targets)
     groupby = groupby or key_added

@@ -1,4 +1,8 @@
-"""Adam on one flat vector of weights. torch.optim imports the compiler stack, which outlasts a small fit."""
+"""Adam on one flat vector of weights.
+
+Kept over torch's because it measures faster in a default fit (benchmarks/libraries.py): torch.optim first imports the
+compiler stack, which costs more than its fused steps save.
+"""
 
 import torch
 from torch import Tensor, nn

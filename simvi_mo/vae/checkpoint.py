@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,22 @@ import torch
 
 from simvi_mo._utils.archives import read_archive, write_archive
 from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.schema import Schema
 from simvi_mo.errors import InputError
 from simvi_mo.vae.adam import Adam
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    run: str
+    step: int
+    history: list[dict[str, float]]
+    moments: np.ndarray
+    weights: dict[str, np.ndarray]
+
+
+#: The keys of a checkpoint file. A change to them needs a migration in `_utils/formats.py`.
+_SCHEMA = Schema(TrainingState, "run", "step", "history", "moments", "weights")
 
 
 def weights_of(module: torch.nn.Module) -> dict[str, np.ndarray]:
@@ -36,18 +51,18 @@ class Checkpoint:
         self.path, self.run, self.network, self.optimiser = Path(path), run, network, optimiser
 
     def save(self, step: int, history: list[dict[str, float]]) -> None:
-        saved = {"run": self.run, "step": step, "history": history, "moments": self.optimiser.moments.cpu().numpy()}
-        write_archive(self.path, "checkpoint", saved | {"weights": weights_of(self.network)})
+        state = TrainingState(self.run, step, history, self.optimiser.moments.cpu().numpy(), weights_of(self.network))
+        write_archive(self.path, "checkpoint", _SCHEMA.dump(state))
 
     def resume(self) -> tuple[int, list[dict[str, float]]]:
         """Restore the network and optimiser if the file exists, and give the next step and the history."""
         if not self.path.exists():
             return 0, []
-        saved = read_archive(self.path, "checkpoint")
-        if saved["run"] != self.run:
+        saved = _SCHEMA.load(read_archive(self.path, "checkpoint"))
+        if saved.run != self.run:
             raise InputError(
                 f"{self.path} is a checkpoint of other data or settings. Delete it, or choose another path."
             )
-        load_weights(self.network, saved["weights"])
-        self.optimiser.moments.copy_(torch.tensor(saved["moments"]))
-        return saved["step"], saved["history"]
+        load_weights(self.network, saved.weights)
+        self.optimiser.moments.copy_(torch.tensor(saved.moments))
+        return saved.step, saved.history

@@ -45,7 +45,7 @@ def no_fitting(monkeypatch):
 @pytest.fixture
 def no_plots(monkeypatch):
     """The report has its own tests, and takes most of a small run's time."""
-    monkeypatch.setattr(results, "write_study", lambda study, path, title: path.write_text(title))
+    monkeypatch.setattr(results, "write_analysis", lambda analysis, path, title: path.write_text(title))
 
 
 @pytest.fixture(scope="module")
@@ -249,7 +249,7 @@ def test_a_failure_at_the_last_file_leaves_earlier_results_whole(source, earlier
         raise error
 
     before = contents(earlier)
-    monkeypatch.setattr(results, "write_study", fail)
+    monkeypatch.setattr(results, "write_analysis", fail)
     assert call("run", source, "-o", earlier, "--one-tissue", "--overwrite", *BRIEF) == code
     assert capsys.readouterr().err.splitlines()[-1].startswith("simvi-mo: ")
     assert contents(earlier) == before

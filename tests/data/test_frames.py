@@ -7,7 +7,8 @@ from anndata import AnnData
 from sklearn.neighbors import kneighbors_graph
 
 import simvi_mo as smo
-from simvi_mo.data.layout import Keys, Layout
+from simvi_mo.data.layout import Layout
+from simvi_mo.data.record import Keys
 
 QUICK = smo.Config(epochs=1, progress=False)
 OTHER_FILES = [

@@ -5,7 +5,7 @@ from simvi_mo.differential.contrast import contrast
 
 
 def test_contrast_matches_a_plain_regression(monkeypatch):
-    monkeypatch.setattr("simvi_mo.differential.contrast._ENTRIES_AT_ONCE", 200)
+    monkeypatch.setattr("simvi_mo._utils.streaming._MAX_ROWS", 30)
     rng = np.random.default_rng(0)
     matrix, rows, group = rng.poisson(2, (90, 5)), rng.permutation(90)[:80], rng.random(80) < 0.4
     covariates, exposure = rng.normal(size=(80, 2)), rng.uniform(0.5, 2, 80)

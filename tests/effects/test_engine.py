@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import simvi_mo as smo
 from simvi_mo.effects import Archetypes, estimate, nuisance, regression
+from simvi_mo.effects.calls import _huber_line
 from simvi_mo.effects.positivity import Positivity
 
 N = 1500
@@ -73,7 +74,7 @@ def test_slope_and_error_match_doubleml(toy, learner):
     assert (found["upper"] - found["effect"]) / 1.96 / abs(step) == pytest.approx(oracle.se[0], rel=0.15)
 
 
-@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.filterwarnings("ignore:the matrix subclass:PendingDeprecationWarning")
 def test_archetypes_explain_as_much_as_py_pcha(monkeypatch):
     pcha = pytest.importorskip("py_pcha")
     monkeypatch.setattr(np, "mat", np.asmatrix, raising=False)
@@ -89,6 +90,19 @@ def test_archetypes_explain_as_much_as_py_pcha(monkeypatch):
     assert list(weights.sum(0)) == sorted(weights.sum(0), reverse=True)
     np.testing.assert_allclose(Archetypes.fit(points[::-1], 5).points, archetypes.points, atol=0.02)
     np.testing.assert_allclose(archetypes.weights(archetypes.points), np.eye(5), atol=0.02)
+
+
+@pytest.mark.parametrize("null_size", [1e-2, 1e-5, 1e-8])
+def test_the_huber_line_solves_its_equations_however_far_the_responses_are(null_size):
+    rng = np.random.default_rng(0)
+    x, y = rng.beta(1, 4, 500), null_size * rng.chisquare(3, 500) + 0.5 * rng.random(500) * (np.arange(500) < 75)
+    slope, intercept, scale = _huber_line(np.column_stack([x, y]))
+    pull = ((y - slope * x - intercept) / scale).clip(-1.35, 1.35)
+    np.testing.assert_allclose([pull.mean(), (pull * x).mean(), (pull**2).mean()], [0, 0, 1], atol=1e-3)
+
+
+def test_the_huber_line_of_equal_points_is_flat():
+    assert _huber_line(np.full((12, 2), 0.25)) == pytest.approx((0, 0.25, 0), abs=1e-9)
 
 
 def test_the_huber_line_matches_scikit_learn(toy):

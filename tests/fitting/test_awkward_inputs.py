@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import simvi_mo as smo
-from simvi_mo.data.annotation import read_annotation
+from simvi_mo.data.slots import read_fit
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def run(request):
         model = smo.fit(data, preset=request.param, config=config, **options)
         for slot in ("X_intrinsic", "X_spatial", "X_niche"):
             assert np.isfinite(data.obsm[slot]).all()
-        assert read_annotation(data).record["set_aside"] == model.set_aside
+        assert read_fit(data).record.set_aside == model.set_aside
         effects = smo.spatial_effects(data, "rna", covariates=options.get("labels_key") and [options["labels_key"]])
         assert effects.table["pval"].between(0, 1).mean() > 0.8
         assert not np.isinf(effects.values().to_numpy()).any()

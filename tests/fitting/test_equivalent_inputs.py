@@ -11,8 +11,6 @@ from scipy import sparse
 import simvi_mo as smo
 from simvi_mo.io.compat import without_pulling
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 KEYS = {"library_key": "section", "labels_key": "cell_type"}
 SLOTS = ["X_intrinsic", "X_spatial", "X_niche"]
 
@@ -97,6 +95,7 @@ def test_counts_in_a_layer(clean, assert_as_clean, other):
     assert_as_clean(mdata)
 
 
+@pytest.mark.filterwarnings("ignore:Setting element .* of view")
 def test_views(clean, assert_as_clean):
     extra = clean[:20].copy()
     joined = {key: anndata.concat([clean[key], extra[key]], index_unique="-") for key in clean.mod}
@@ -110,6 +109,7 @@ def test_views(clean, assert_as_clean):
     assert "X_lsi" not in whole["atac"].obsm
 
 
+@pytest.mark.filterwarnings("ignore:Setting element .* of view")
 def test_a_view_of_an_anndata(clean):
     whole = clean["rna"].copy()
     view = whole[10:, 3:]
@@ -122,7 +122,7 @@ def test_a_view_of_an_anndata(clean):
 @pytest.mark.parametrize("storage", [np.array, sparse.csr_matrix, sparse.csc_matrix])
 @pytest.mark.parametrize("reader", ["h5mu", "zarr", "mudata's own"])
 def test_backed_files(clean, assert_as_clean, tmp_path, monkeypatch, storage, reader):
-    monkeypatch.setattr("simvi_mo.data.measurements._VALUES_PER_CHUNK", 1)
+    monkeypatch.setattr("simvi_mo._utils.streaming.VALUES_PER_CHUNK", 1)
     mdata = clean.copy()
     for adata in mdata.mod.values():
         adata.X = storage(adata.X.toarray())
@@ -149,6 +149,7 @@ def test_an_anndata_backed_by_anndata(clean, tmp_path, rows):
 
 @pytest.mark.parametrize("storage", [np.array, sparse.csr_matrix])
 @pytest.mark.parametrize("name", ["in.h5ad", "in.zarr"])
+@pytest.mark.filterwarnings("ignore:Setting element .* of view")
 def test_a_subset_of_a_backed_file(clean, tmp_path, storage, name):
     adata, rows = clean["rna"].copy(), np.arange(300) % 7 > 0
     adata.X = storage(adata.X.toarray())
@@ -222,6 +223,7 @@ def test_modalities_in_different_row_orders(clean, reference, assert_as_clean):
     pd.testing.assert_frame_equal(found, expected, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:var_names are not unique")
 def test_transform_matches_features_by_name(clean, reference):
     reversed_genes = clean["rna"][:, ::-1].copy()
     with_others = anndata.concat([clean["atac"][:, :3], reversed_genes], axis=1, merge="same")
@@ -233,6 +235,7 @@ def test_transform_matches_features_by_name(clean, reference):
     pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:(Variable |var_)names are not unique")
 def test_duplicate_gene_names(clean, assert_as_clean):
     rna = clean["rna"].copy()
     rna.var_names = ["twice", "twice", *rna.var_names[2:]]
@@ -245,6 +248,7 @@ def test_duplicate_gene_names(clean, assert_as_clean):
         model.transform(rna[:, ::-1].copy())
 
 
+@pytest.mark.filterwarnings("ignore:Duplicated obs_names", "ignore:obs_names are not unique")
 def test_barcodes_repeated_across_sections(clean, assert_as_clean):
     modalities = {key: adata.copy() for key, adata in clean.mod.items()}
     for adata in modalities.values():

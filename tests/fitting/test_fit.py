@@ -10,7 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import simvi_mo as smo
 from simvi_mo._utils.arrays import demean, level_means
-from simvi_mo.fitting import embedding, new_data
+from simvi_mo.fitting.embedding import embed
+from simvi_mo.fitting.new_data import prepare_new_cells
 
 QUICK = {"epochs": 2, "progress": False}
 SLOTS = ["X_intrinsic", "X_spatial", "X_niche"]
@@ -80,8 +81,8 @@ def test_labels_pull_cells_apart(small_tissue):
 def test_a_tiled_pass_equals_the_whole_graph(small_tissue, preset):
     mdata = small_tissue.copy()
     model = smo.fit(mdata, preset=preset, config=QUICK)
-    prepared = new_data.prepare(model, mdata, None, False, {})
-    tiled, whole = (embedding.embed(model, prepared, torch.device("cpu"), size) for size in (17, mdata.n_obs))
+    prepared = prepare_new_cells(model, mdata, None, False, {})
+    tiled, whole = (embed(model.network, prepared, torch.device("cpu"), size) for size in (17, mdata.n_obs))
     np.testing.assert_allclose(np.hstack(tiled), np.hstack(whole), atol=1e-4)
 
 

@@ -7,11 +7,9 @@ from mudata import MuData
 from scipy import sparse
 
 import simvi_mo as smo
-from simvi_mo._utils import archives
+from simvi_mo._utils.formats import MIGRATIONS
 from simvi_mo.io.compat import without_pulling
 from simvi_mo.vae.training import Trainer
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.fixture
@@ -73,6 +71,7 @@ def test_no_barcode_in_common(mdata, refused):
         refused(MuData({"rna": mdata["rna"].copy(), "atac": atac}), "no barcode in common.*suffixes")
 
 
+@pytest.mark.filterwarnings("ignore:Duplicated obs_names", "ignore:(Observation |obs_)names are not unique")
 def test_repeated_barcodes_in_different_orders(mdata, refused):
     for adata in mdata.mod.values():
         adata.obs_names = [f"spot{row % 300}" for row in range(600)]
@@ -159,7 +158,7 @@ def test_damaged_and_foreign_model_files(small_model, tmp_path, monkeypatch):
     with pytest.raises(smo.InputError, match="other tensors"):
         smo.load(path)
     with monkeypatch.context() as later:
-        later.setitem(archives.FORMAT_VERSIONS, "model", 99)
+        later.setitem(MIGRATIONS, "model", [dict] * 98)
         small_model.save(path)
     with pytest.raises(smo.InputError, match=r"version 99.*Upgrade"):
         smo.load(path)

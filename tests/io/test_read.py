@@ -171,7 +171,7 @@ def test_saved_peaks_and_mixed_matrices_are_not_taken_for_genes(tmp_path):
     with pytest.raises(InputError, match="without backed"):
         smo.io.read(tmp_path / "mixed.h5ad", backed=True)
 
-    peaks = AnnData(COUNTS[:, :2], var=pd.DataFrame(index=["chr1_100_200", "chrX_5_90"]))
+    peaks = AnnData(COUNTS[:, :2], var=pd.DataFrame(index=["chr1_100_200", "HLA-A-01:5-1,090"]))
     smo.io.write(peaks, tmp_path / "peaks.h5ad")
     assert list(smo.io.read(tmp_path / "peaks.h5ad", backed=True).mod) == ["atac"]
     peaks.obsm["X_intrinsic"] = XY
@@ -179,7 +179,6 @@ def test_saved_peaks_and_mixed_matrices_are_not_taken_for_genes(tmp_path):
     assert isinstance(smo.io.read(tmp_path / "fitted.h5ad"), AnnData)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_spatialdata_store(tmp_path):
     import zarr
 
@@ -269,8 +268,8 @@ def test_real_slide_tags_positions(real_data, tmp_path, sample):
     assert adata.obs["cell_type"].tolist() == expected["cell_type"].tolist()
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("backed", [False, True])
+@pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning", "ignore:Moving element from .uns:FutureWarning")
 def test_real_old_versions(real_data, tmp_path, backed):
     paths = sorted(real_data.glob("vendor/old_h5*/*/*"))
     assert len(paths) == 5

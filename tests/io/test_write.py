@@ -12,8 +12,6 @@ import simvi_mo as smo
 from simvi_mo import InputError
 from simvi_mo.io import writing
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 
 def as_array(matrix):
     return sparse.csr_matrix(matrix[:]).toarray()

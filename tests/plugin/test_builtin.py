@@ -7,7 +7,7 @@ from anndata import AnnData
 from scipy import sparse
 
 import simvi_mo as smo
-from simvi_mo_atac import tf_idf
+from simvi_mo.plugin import tf_idf
 from simvi_mo_rna import most_variable
 from simvi_mo_rna.likelihood import count_log_prob
 

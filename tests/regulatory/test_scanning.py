@@ -1,4 +1,5 @@
 import gzip
+from contextlib import closing
 from itertools import product
 
 import numpy as np
@@ -151,7 +152,9 @@ def test_bad_motif_files(tmp_path, text, message):
 def test_jaspar_motifs_are_those_that_pyjaspar_fetches():
     from pyjaspar import jaspardb
 
-    fetched = jaspardb(release="JASPAR2020").fetch_motifs(collection="CORE", tax_group="insects")
+    database = jaspardb(release="JASPAR2020")
+    with closing(database.conn):
+        fetched = database.fetch_motifs(collection="CORE", tax_group="insects")
     expected = {each.matrix_id: (each.name, [list(each.counts[base]) for base in "ACGT"]) for each in fetched}
     found = smo.tl.load_motifs(release="JASPAR2020", taxon="insects")
     assert {each.id: (each.name, each.counts.tolist()) for each in found} == expected

@@ -8,7 +8,7 @@ from matplotlib import pyplot as plt
 
 import simvi_mo as smo
 from simvi_mo.report import sections
-from simvi_mo.report.study import Study
+from simvi_mo.report.analysis import Analysis
 from simvi_mo.report.verdict import judge
 
 matplotlib.use("agg")
@@ -92,8 +92,8 @@ def test_in_a_browser_it_asks_for_nothing_and_its_tables_sort(report):
 
 
 def test_a_sound_fit_passes_and_an_unfinished_one_does_not(adata, fx, small_model, small_fitted):
-    assert judge(Study(adata, {"rna": fx})).headline == "The fit and its effects passed the checks"
-    verdict = judge(Study(small_fitted, {}))
+    assert judge(Analysis(adata, {"rna": fx})).headline == "The fit and its effects passed the checks"
+    verdict = judge(Analysis(small_fitted, {}))
     assert verdict.headline == "Read these results with care"
     assert verdict.doubts == small_model.diagnostics().problems
 
@@ -104,22 +104,22 @@ def test_each_fault_of_the_effects_raises_a_doubt(adata, fx):
     flagged._positivity.flagged[::2] = True
     valid.table["pval"] = np.linspace(0.01, 1, len(fx.features))
     invalid.table["pval"] = valid.table["pval"] ** 4
-    assert not judge(Study(adata, {"rna": fx}, {"rna": valid})).doubts
-    for study, says in [
-        (Study(adata, {"rna": spilt}), "spill-over"),
-        (Study(adata, {"rna": flagged}), "cannot be told from identity"),
-        (Study(adata, {"rna": fx}, {"rna": invalid}), "too small"),
+    assert not judge(Analysis(adata, {"rna": fx}, {"rna": valid})).doubts
+    for analysis, says in [
+        (Analysis(adata, {"rna": spilt}), "spill-over"),
+        (Analysis(adata, {"rna": flagged}), "cannot be told from identity"),
+        (Analysis(adata, {"rna": fx}, {"rna": invalid}), "too small"),
     ]:
-        (doubt,) = judge(study).doubts
+        (doubt,) = judge(analysis).doubts
         assert says in doubt
 
 
 def test_outcomes_that_cannot_be_tested_are_reported_as_such(adata):
-    study = Study(adata, {"flat": smo.spatial_effects(adata, np.ones((adata.n_obs, 2)))})
-    *_, remark, table = sections.features(study, "flat")
+    analysis = Analysis(adata, {"flat": smo.spatial_effects(adata, np.ones((adata.n_obs, 2)))})
+    *_, remark, table = sections.features(analysis, "flat")
     assert "no effect is drawn" in remark
     assert table.columns[-1] == "note"
-    assert judge(study).doubts
+    assert judge(analysis).doubts
 
 
 def test_bad_arguments_leave_the_file_alone(adata, fx, small_fitted, tmp_path):

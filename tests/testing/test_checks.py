@@ -174,8 +174,8 @@ BROKEN = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("broken", BROKEN)
+@pytest.mark.filterwarnings("ignore:(invalid value|divide by zero) encountered:RuntimeWarning")
 def test_a_fault_fails_its_own_check(mdata, broken):
     with pytest.raises(AssertionError) as failure:
         check_modality(broken(), mdata["rna"])

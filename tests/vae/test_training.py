@@ -3,14 +3,13 @@
 import subprocess
 import sys
 from copy import deepcopy
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 
 import simvi_mo as smo
-from simvi_mo.data.layout import Keys
-from simvi_mo.fitting.pipeline import make_trainer, prepare_fit
 from simvi_mo.vae.adam import Adam
 from simvi_mo.vae.distributed import average_over_processes, process_group
 from simvi_mo.vae.objective import explained_variance, mmd, mutual_information
@@ -18,8 +17,14 @@ from simvi_mo.vae.training import Trainer
 
 
 def trainer_for(n_cells):
+    """Give the trainer of a fit, before its first step."""
     mdata = smo.datasets.simulate(n_cells, 40, 0, n_proteins=10)
-    return make_trainer(*prepare_fit(mdata, None, Keys(), "default", smo.Config(), 0), torch.device("cpu"))
+    with (
+        patch.object(Trainer, "run", autospec=True, side_effect=KeyboardInterrupt) as run,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        smo.fit(mdata, device="cpu")
+    return run.call_args.args[0]
 
 
 def test_adam_matches_torch():

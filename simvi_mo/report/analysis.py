@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from simvi_mo.data.access import Data
-from simvi_mo.data.annotation import Annotation, read_annotation
+from simvi_mo.data.slots import StoredFit, read_fit
 from simvi_mo.diagnostics import Diagnostics
+from simvi_mo.errors import InputError
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -21,7 +22,7 @@ _ORDER_OF_CALLS = {"response": 0, "spill-over": 1, "confounded": 2, "none": 3, "
 
 
 @dataclass
-class Study:
+class Analysis:
     """The arguments of `write`, with everything that goes by outcome in a dict."""
 
     data: Data
@@ -36,22 +37,31 @@ class Study:
     failures: list[str] = field(default_factory=list)
 
     @cached_property
-    def fit(self) -> Annotation:
-        return read_annotation(self.data, self.fit_key)
+    def fit(self) -> StoredFit:
+        return read_fit(self.data, self.fit_key)
 
     @property
     def diagnostics(self) -> Diagnostics:
-        return Diagnostics(**self.fit.record["diagnostics"])
+        if self.fit.record.diagnostics is None:
+            raise InputError("These cells were embedded by a model that did not finish training. Fit them again.")
+        return self.fit.record.diagnostics
+
+    @property
+    def n_sections(self) -> int:
+        return pd.Series(self.fit.library).nunique()
+
+    @cached_property
+    def batches(self) -> pd.Series:
+        return pd.Series(self.fit.batch, self.data.obs_names, name="batch")
 
     @cached_property
     def cell_types(self) -> pd.Series:
         """The user's labels or, without any, the identity groups of the fit."""
-        if key := self.fit.params["labels_key"]:
-            labels = self.fit.cells["label"]
-            return labels.cat.reorder_categories(labels.cat.categories.sort_values()).rename(key)
-        return (
-            self.fit.cells["group"].astype("category").cat.rename_categories("group {}".format).rename("identity group")
-        )
+        if key := self.fit.keys.labels_key:
+            labels = self.fit.label.reorder_categories(self.fit.label.categories.sort_values())
+        else:
+            labels = pd.Categorical(self.fit.group).rename_categories("group {}".format)
+        return pd.Series(labels, self.data.obs_names, name=key or "identity group")
 
 
 def ranked(effects: Effects) -> pd.DataFrame:

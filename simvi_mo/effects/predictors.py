@@ -14,7 +14,7 @@ _CELLS_PER_BLOCK, _MIN_BLOCKS, _MAX_BLOCKS = 100, 32, 128
 
 
 @dataclass
-class Sample:
+class Predictors:
     """Arrays with a row per cell."""
 
     intrinsic: np.ndarray
@@ -36,7 +36,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.strata)
 
-    def __getitem__(self, rows: np.ndarray) -> Sample:
+    def __getitem__(self, rows: np.ndarray) -> Predictors:
         if len(rows) == len(self):
             return self
         return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})

@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass
-class Contrasts:
+class ArchetypeEffects:
     #: Least-squares slopes, classes × directions × features.
     slopes: np.ndarray
     #: A class's slopes for a feature have covariance ``variance[class, feature] * covariance[class]``.

@@ -1,0 +1,36 @@
+"""The version of each stored format, and the one place for migrations.
+
+To change what a schema stores, append a function to the format's list here. That raises its version by one.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+from simvi_mo.errors import InputError
+
+Format = Literal["model", "effects", "checkpoint", "annotation"]
+#: Takes the dicts, lists and arrays that one version stores, and gives those of the next. It builds none of our
+#: classes, as they will have changed again, and leaves its input as it is, which may be the user's own arrays.
+Migration: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
+
+#: The first of each list leads from version 1 to version 2.
+MIGRATIONS: dict[Format, list[Migration]] = {"model": [], "effects": [], "checkpoint": [], "annotation": []}
+
+
+def newest_version(kind: Format) -> int:
+    return 1 + len(MIGRATIONS[kind])
+
+
+def require_readable(kind: Format, version: int, source: str) -> None:
+    """Refuse a format from a later release."""
+    if version > (newest := newest_version(kind)):
+        raise InputError(
+            f"{source} has format version {version}, newer than this release's {newest}. Upgrade simvi-mo."
+        )
+
+
+def migrate(stored: dict[str, Any], kind: Format, version: int) -> dict[str, Any]:
+    """Bring what a readable `version` stored up to the newest."""
+    for migration in MIGRATIONS[kind][version - 1 :]:
+        stored = migration(stored)
+    return stored

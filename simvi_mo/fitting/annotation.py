@@ -1,0 +1,66 @@
+"""Gather what later analyses need of a fit, and write it to the data."""
+
+import numpy as np
+from scipy import sparse
+
+from simvi_mo._utils.arrays import chunks
+from simvi_mo._utils.progress import logger
+from simvi_mo.closed_form.niche import NicheSpace
+from simvi_mo.data.access import Data
+from simvi_mo.data.graph import SHELLS, Neighbours
+from simvi_mo.data.record import FitRecord, Settings
+from simvi_mo.data.slots import StoredFit, write_fit
+from simvi_mo.fitting.cells import PreparedCells
+from simvi_mo.fitting.embedding import Embeddings
+from simvi_mo.fitting.parts import TrainedParts
+from simvi_mo.plugin.lifecycle import describe
+
+
+def annotate(
+    data: Data, model: TrainedParts, prepared: PreparedCells, embeddings: Embeddings, key_added: str | None
+) -> None:
+    layout, cells, outputs = prepared.layout, prepared.cells, prepared.inputs.outputs
+    # A model whose training failed has no niche axes of its own.
+    niche_space = model.niche_space or NicheSpace.fit(*embeddings, layout.neighbours, model.seed)
+    niche = niche_space.embed(*embeddings, layout.neighbours, layout.xy)
+    touching = np.vstack([_touching(layout.neighbours, rows) @ embeddings.intrinsic for rows in chunks(len(niche))])
+    fit = StoredFit(
+        record=_record(model, prepared),
+        intrinsic=embeddings.intrinsic,
+        spatial=embeddings.spatial,
+        niche=niche,
+        treatment=cells.treatment,
+        library=layout.library,
+        batch=layout.batch,
+        label=layout.label,
+        tile=layout.tile,
+        group=cells.group,
+        has_neighbours=layout.neighbours.nearest[:, 0] >= 0,
+        neighbour_intrinsic=touching,
+        overfit=model.surroundings.overfit(prepared.inputs.components, cells.group),
+        observed={key: output.observed for key, output in outputs.items()},
+        covariates={key: output.covariates for key, output in outputs.items()},
+    )
+    if set_aside := fit.record.set_aside:
+        logger.warning("Set aside: %s.", "; ".join(f"{count:,} {reason}" for reason, count in set_aside.items()))
+    representations = {key: output.representations for key, output in outputs.items()}
+    write_fit(data, fit, layout.neighbours.graph, representations, key_added)
+
+
+def _record(model: TrainedParts, prepared: PreparedCells) -> FitRecord:
+    return FitRecord(
+        settings=Settings(prepared.layout.keys, model.preset, model.config, model.seed),
+        # As they read these data, which may keep their counts in another layer than the model's own did.
+        modalities={key: describe(output.modality) for key, output in prepared.inputs.outputs.items()},
+        n_trained=model.n_trained,
+        families=model.identity.families(),
+        inflation=model.surroundings.inflation,
+        set_aside=prepared.set_aside,
+        history=model.history,
+        diagnostics=model.checks,
+    )
+
+
+def _touching(neighbours: Neighbours, rows: slice) -> sparse.csr_matrix:
+    # Nested means, so that the nearest cells, which spill over most, weigh most.
+    return sum(neighbours.mean_operator(rows, 0, size) for size in (2, 4, SHELLS[0])) / 3
