@@ -76,7 +76,9 @@ class Network(nn.Module):
 
     def log_likelihoods(self, batch: Batch, intrinsic: Tensor, spatial: Tensor) -> Tensor:
         """Give cells × modalities, zero where a modality is missing."""
-        shared = self.trunk(torch.cat([intrinsic, spatial], 1)) + self.decoder_batch[batch.batch[: batch.n_cells]]
+        shared = self.trunk(torch.cat([intrinsic, spatial], 1)) + _rows(
+            self.decoder_batch, batch.batch[: batch.n_cells]
+        )
         columns = []
         for index, (decoder, target) in enumerate(zip(self.decoders, batch.targets, strict=True)):
             rows = batch.observed[: batch.n_cells, index].nonzero().squeeze(1)
@@ -89,7 +91,9 @@ class Network(nn.Module):
         return torch.stack(columns, 1)
 
     def prior_mean(self, batch: Batch) -> Tensor | float:
-        return self.group_mean[batch.group] + self.label_mean[batch.label] if self.config.group_prior else 0.0
+        if not self.config.group_prior:
+            return 0.0
+        return _rows(self.group_mean, batch.group) + _rows(self.label_mean, batch.label)
 
     def _bounded(self, log_variance: Tensor) -> Tensor:
         # The shift starts training with little sampling noise.
@@ -100,10 +104,15 @@ class Network(nn.Module):
         if self.training and len(self.encoders) > 1:
             kept = shown & (torch.rand(shown.shape, device=shown.device) >= self.config.modality_dropout)
             shown = torch.where(kept.any(1, keepdim=True), kept, shown)
-        fused = 0.0 if self.encoder_batch is None else self.encoder_batch[batch.batch]
+        fused = 0.0 if self.encoder_batch is None else _rows(self.encoder_batch, batch.batch)
         for index, (encoder, values) in enumerate(zip(self.encoders, batch.inputs, strict=True)):
             if permutation_rate:
                 permuted = torch.rand(values.shape[1], device=values.device) < permutation_rate
                 values = torch.where(permuted, values[torch.randperm(len(values), device=values.device)], values)
             fused = fused + encoder(values) * shown[:, index, None]
         return torch.as_tensor(fused)
+
+
+def _rows(table: Tensor, codes: Tensor) -> Tensor:
+    """Give ``table[codes]``. Plain indexing sums a large batch's gradients in an order that varies from run to run."""
+    return table.index_select(0, codes % len(table))

@@ -95,6 +95,13 @@ def test_the_seed_fixes_the_result(small_tissue, small_fitted):
         assert not np.allclose(other.obsm[slot], small_fitted.obsm[slot])
 
 
+def test_the_seed_fixes_the_result_of_large_batches(small_tissue):
+    first, second = small_tissue.copy(), small_tissue.copy()
+    for mdata in (first, second):
+        smo.fit(mdata, preset="paper", config={"epochs": 8, "progress": False})
+    np.testing.assert_array_equal(first.obsm["X_intrinsic"], second.obsm["X_intrinsic"])
+
+
 def test_the_callers_torch_modes_do_not_matter(small_tissue, small_fitted):
     mdata = small_tissue.copy()
     torch.set_default_dtype(torch.float64)
