@@ -16,7 +16,7 @@ VALUES_PER_CHUNK = 8_000_000
 #: Fewer rows do not repay a chunk's overhead. More would make dense results by row the larger cost.
 _MIN_ROWS, _MAX_ROWS = 256, 65_536
 #: A file gives a run of this many rows in about the time of one row picked alone.
-_ROWS_PER_SEEK = 50
+_ROWS_PER_SEEK = 10
 
 
 def row_slices(n_rows: int, values_per_row: float, size: float = 1.0) -> Iterator[slice]:
