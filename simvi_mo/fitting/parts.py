@@ -36,7 +36,7 @@ class ClosedFormParts(Preprocessing):
 
 @dataclass(repr=False, eq=False)
 class TrainedParts(ClosedFormParts):
-    """All that a model holds. If training failed, only the network is there of these."""
+    """All that a model holds. After a failed training, all that follows the network is empty."""
 
     network: Network
     history: pd.DataFrame = field(default_factory=pd.DataFrame)
