@@ -44,8 +44,9 @@ def pick_modality(data: Data, name: str | None) -> AnnData:
 
 def own_key(data: Data, name: str | None) -> str:
     """Give the key, as `modalities_of` has it, of what `pick_modality` picks."""
-    picked = pick_modality(data, name)
-    return next(key for key, adata in modalities_of(data).items() if adata is picked)
+    pick_modality(data, name)
+    keys = list(modalities_of(data))
+    return name if name is not None and name in keys else keys[0]
 
 
 def rows_in(data: Data, name: str | None) -> np.ndarray:

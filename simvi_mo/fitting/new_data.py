@@ -101,9 +101,8 @@ def _sources(model: ClosedFormParts, data: access.Data, choice: ModalityChoice) 
                 f"such as {absent[:3]}. Use the same kind of names, or fit a model on the shared features."
             )
         _require_distinguishable(measurements)
-        trains = list(model.modalities).index(key) < model.n_trained
         set_aside = {"fitted features that the data lack": len(absent)}
-        sources[key] = Source(measurements, access.rows_in(data, data_key), data_key, trains, set_aside)
+        sources[key] = Source(measurements, access.rows_in(data, data_key), data_key, set_aside)
     return sources
 
 

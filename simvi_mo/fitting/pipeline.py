@@ -91,9 +91,9 @@ def fit(
     keys, chosen_device = Keys(spatial_key, library_key, batch_key, labels_key, graph_key), pick_device(device)
     settings = Settings(keys, preset, resolve_config(preset, config), int(seed))
 
-    sources = choose_sources(data, modalities, settings)
+    sources, n_trained = choose_sources(data, modalities, settings)
     layout = Layout.read(data, keys, settings.config)
-    sources, preprocessing = learn_preprocessing(sources, settings)
+    sources, preprocessing = learn_preprocessing(sources, n_trained, settings)
     inputs = read_inputs(sources, preprocessing, settings.config)
     identity = Identity.fit(inputs.components, layout.batch.codes, settings.config.group_resolution, settings.seed)
     inputs = inputs.corrected(identity, layout.batch.codes, identity.offsets)

@@ -26,8 +26,6 @@ class Source:
     rows: np.ndarray
     #: Its key in the data, which for an AnnData is empty, whatever the model calls it.
     data_key: str
-    #: Whether the network reads it. If not, it only gets its representations, to serve as an outcome.
-    trains: bool
     #: Counts of its features that need special treatment, by reason.
     set_aside: dict[str, int] = field(default_factory=dict)
 
@@ -45,25 +43,29 @@ def reads_components(modality: Modality, config: Config) -> bool:
     return config.encode_components and modality.compressible
 
 
-def choose_sources(data: access.Data, choice: ModalityChoice, settings: Settings) -> dict[str, Source]:
-    """Pair each chosen modality with an unfitted plugin, those that train first, and refuse what cannot be fitted."""
+def choose_sources(data: access.Data, choice: ModalityChoice, settings: Settings) -> tuple[dict[str, Source], int]:
+    """Pair each chosen modality with an unfitted plugin, and refuse what cannot be fitted.
+
+    Also give how many of them train the model. Those come first; the rest only serve as outcomes.
+    """
     chosen = choose_modalities(data, choice, settings.preset)
     trained = trained_keys(chosen, choice, settings.preset)
     sources = {}
     for key in dict.fromkeys([*trained, *chosen]):
         measurements = Measurements(key, access.pick_modality(data, key), chosen[key])
-        data_key = key if key in access.modalities_of(data) else ""
-        sources[key] = Source(measurements, access.rows_in(data, key), data_key, key in trained)
+        sources[key] = Source(measurements, access.rows_in(data, key), access.own_key(data, key))
     _require_shared_cells(sources)
     read = [source.measurements for source in sources.values()]
     require_feasible(data.n_obs, [(m, reads_components(m.modality, settings.config)) for m in read], settings.config)
     for measurements in read:
         with measurements.named_errors():
             measurements.modality.validate(next(measurements.chunks())[1])
-    return sources
+    return sources, len(trained)
 
 
-def learn_preprocessing(sources: dict[str, Source], settings: Settings) -> tuple[dict[str, Source], Preprocessing]:
+def learn_preprocessing(
+    sources: dict[str, Source], n_trained: int, settings: Settings
+) -> tuple[dict[str, Source], Preprocessing]:
     """Fit each plugin and its components on a sample of cells. Also give the sources as the fitted plugins see them."""
     fitted, compressions = {}, []
     for key, source in sources.items():
@@ -71,7 +73,7 @@ def learn_preprocessing(sources: dict[str, Source], settings: Settings) -> tuple
             fitted[key], compression = _learn_one(source, settings)
         compressions.append(compression)
     modalities = {key: source.measurements.modality for key, source in fitted.items()}
-    return fitted, Preprocessing(modalities, sum(source.trains for source in sources.values()), compressions)
+    return fitted, Preprocessing(modalities, n_trained, compressions)
 
 
 def require_finite(*plugin_outputs: np.ndarray) -> None:

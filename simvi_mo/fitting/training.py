@@ -52,7 +52,7 @@ def make_trainer(
         cells = replace(
             cells, anchor=anchor_of(components, typical, cells.group, strong, config.n_intrinsic, model.seed)
         )
-    trained = list(zip((source for source in sources.values() if source.trains), cells.observed.T, strict=True))
+    trained = list(zip(list(sources.values())[: model.n_trained], cells.observed.T, strict=True))
     probes = [_load_targets(source, np.flatnonzero(seen)[:_PROBED_CELLS]) for source, seen in trained]
     values_per_cell = sum(matrix.size / matrix.shape[0] for probe in probes for matrix in probe.matrices.values())
     plan = Plan.make(prepared.layout.tile, cells.observed.sum(1) > 0, values_per_cell, config, model.seed)

@@ -12,6 +12,7 @@ import simvi_mo.pl as pl
 from simvi_mo.pl.colouring import cell_values
 from simvi_mo.report.analysis import Analysis, ranked
 from simvi_mo.report.blocks import Block, Heading, Picture, Table
+from simvi_mo.tl.clusters import states_settings
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -71,7 +72,7 @@ def features(analysis: Analysis, name: str) -> Iterator[Block]:
 def peaks_and_motifs(analysis: Analysis, found: Regulation) -> Iterator[Block]:
     kind = str(found.states.name)
     yield f"Each value of '{kind}' is compared with all the other cells."
-    if analysis.data.uns.get(kind, {}).get("tool") == "states":
+    if states_settings(analysis.data, kind) is not None:
         yield "States group cells with like spatial effects. Noise gives states too: they matter only if peaks differ."
     yield Picture.of(pl.tissue(analysis.data, found.states, fit_key=analysis.fit_key), "The cells that are compared.")
     yield from found.notes

@@ -11,6 +11,7 @@ from simvi_mo.data.covariates import Labels, Numbers, read_covariates
 from simvi_mo.data.slots import fit_keys, has_treatment, read_fit
 from simvi_mo.differential.label_kind import explained_shares, follow_surroundings
 from simvi_mo.errors import InputError
+from simvi_mo.tl.clusters import states_settings
 
 #: Each label is a dense column of the design.
 _MAX_LEVELS = 500
@@ -23,7 +24,7 @@ def differential_covariates(data: Data, names: Any) -> dict[str, Labels | Number
 
 def fit_behind(data: Data, groupby: str) -> str | None:
     """Give the `key_added` of the fit from which `states` made these labels, if it did and the data still hold it."""
-    fit_key = (_states_settings(data, groupby) or {}).get("fit_key")
+    fit_key = (states_settings(data, groupby) or {}).get("fit_key")
     return fit_key if fit_key in fit_keys(data) else None
 
 
@@ -35,7 +36,7 @@ def identity_terms(
     A spatial effect reads a cell's own counts only through its intrinsic state. Given that state, labels made from
     effects depend on the neighbours alone, so testing the cell's counts does not use them twice.
     """
-    states = _states_settings(data, groupby)
+    states = states_settings(data, groupby)
     fits = [key for key in fit_keys(data) if has_treatment(data, key)] if states is None else [states.get("fit_key")]
     if not (forced or fit_key or fits):
         return {}
@@ -70,9 +71,3 @@ def stored_embeddings(data: Data, modality: str | None, cells: np.ndarray) -> np
         rows = match_cells(data.obs_names, holder.obs_names, "the modality")[cells]
         found += [obsm_values(holder, key)[rows] for key in holder.obsm if key.startswith(_CLUSTERED_SLOTS)]
     return np.nan_to_num(np.hstack(found), posinf=0, neginf=0)
-
-
-def _states_settings(data: Data, groupby: str) -> dict[str, Any] | None:
-    """Give the settings with which `states` wrote these labels, if it did."""
-    record = data.uns.get(groupby)
-    return record["params"] if isinstance(record, dict) and record.get("tool") == "states" else None

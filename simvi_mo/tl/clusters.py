@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -81,6 +81,12 @@ def states(
     }
     data.uns[key_added] = {"tool": "states", "params": settings}
     return data.obs[key_added]
+
+
+def states_settings(data: Data, groupby: str) -> dict[str, Any] | None:
+    """Give the settings with which `states` wrote these labels, if it did."""
+    record = data.uns.get(groupby)
+    return record["params"] if isinstance(record, dict) and record.get("tool") == "states" else None
 
 
 @dataclass(frozen=True)
