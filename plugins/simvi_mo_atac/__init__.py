@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simvi_mo.plugin import (
+    AdditiveScale,
     GaussianDecoder,
     InputError,
     Matrix,
@@ -76,6 +77,9 @@ class ATAC(Modality):
 
     def outcome(self, adata: AnnData, covariates: np.ndarray) -> Matrix:
         return log_normalise(self.matrix(adata), np.expm1(covariates[:, 0]), self.state["median_total"])
+
+    def additive_scale(self, covariates: np.ndarray) -> AdditiveScale:
+        return AdditiveScale("log1p", size=np.expm1(covariates[:, 0]))
 
     def representations(self, adata: AnnData) -> dict[str, np.ndarray]:
         return {"X_lsi": self.lsi(adata)}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
-from simvi_mo.plugin import GaussianDecoder, InputError, Matrix, Modality, log_normalise, row_totals
+from simvi_mo.plugin import AdditiveScale, GaussianDecoder, InputError, Matrix, Modality, log_normalise, row_totals
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -74,6 +74,16 @@ class Protein(Modality):
             case "arcsinh":
                 return np.arcsinh(raw.toarray() / self.state["cofactor"])
         return raw.toarray()
+
+    def additive_scale(self, covariates: np.ndarray) -> AdditiveScale:
+        match self.state["transform"]:
+            case "log_share":
+                return AdditiveScale("log1p", size=np.expm1(covariates[:, 0]))
+            case "clr":
+                return AdditiveScale("log1p", offset=covariates[:, 0])
+            case "arcsinh":
+                return AdditiveScale("arcsinh")
+        return AdditiveScale("identity")
 
     def encoder_input(self, adata: AnnData) -> Matrix:
         return (self.outcome(adata, self.covariates(adata)) - self.state["centre"]) / self.state["scale"]

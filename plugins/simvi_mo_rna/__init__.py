@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 from scipy import sparse
 
-from simvi_mo.plugin import InputError, Matrix, Modality, column_moments, log_normalise, require_counts, row_totals
+from simvi_mo.plugin import (
+    AdditiveScale,
+    InputError,
+    Matrix,
+    Modality,
+    column_moments,
+    log_normalise,
+    require_counts,
+    row_totals,
+)
 from simvi_mo_rna.decoder import CountDecoder
 
 if TYPE_CHECKING:
@@ -97,6 +106,9 @@ class RNA(Modality):
 
     def outcome(self, adata: AnnData, covariates: np.ndarray) -> Matrix:
         return log_normalise(self.matrix(adata), np.expm1(covariates[:, 0]), self.state["median_total"])
+
+    def additive_scale(self, covariates: np.ndarray) -> AdditiveScale:
+        return AdditiveScale("log1p", size=np.expm1(covariates[:, 0]))
 
     def decoder(self, n_hidden: int) -> CountDecoder:
         return CountDecoder(

@@ -1,6 +1,7 @@
 """Small NumPy helpers shared by the linear stage and the effect engine."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,20 @@ def indicator(codes: np.ndarray, n_levels: int | None = None) -> sparse.csr_matr
     known = codes >= 0
     shape = (len(codes), int(codes.max(initial=-1)) + 1 if n_levels is None else n_levels)
     return sparse.csr_matrix((np.ones(known.sum(), np.float32), codes[known], np.append(0, known.cumsum())), shape)
+
+
+def levels(codes: np.ndarray) -> list[tuple[int, Any]]:
+    """Give each code with its rows: as a slice where they are consecutive, which saves a copy."""
+    order = np.argsort(codes, kind="stable")
+    present, starts = np.unique(codes[order], return_index=True)
+    return [
+        (int(code), slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows)
+        for code, rows in zip(present, np.split(order, starts[1:]), strict=False)
+    ]
+
+
+def column_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ig,ig->g", left, right)
 
 
 def level_means(values: np.ndarray, codes: np.ndarray, n_levels: int | None = None) -> np.ndarray:

@@ -6,6 +6,8 @@ To change what a schema stores, append a function to the format's list here. Tha
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from simvi_mo.errors import InputError
 
 Format = Literal["model", "effects", "checkpoint", "annotation"]
@@ -13,8 +15,34 @@ Format = Literal["model", "effects", "checkpoint", "annotation"]
 #: classes, as they will have changed again, and leaves its input as it is, which may be the user's own arrays.
 Migration: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
+
+def _effects_gain_types(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 tested features over all types, and its effects lie wholly in the basis."""
+    kinds = {
+        "feature": "O",
+        "cell_type": "O",
+        "n_cells": "i8",
+        "r2_spatial": "d",
+        "pval": "d",
+        "qval": "d",
+        "call": "O",
+    }
+    kinds |= {"spill_share": "d", "spill_source": "O", "identity_share": "d", "note": "O"}
+    nothing = np.zeros(0, int)
+    return stored | {
+        "by_type": {"index": [], "data": {name: np.zeros(0, kind) for name, kind in kinds.items()}},
+        "cell_type": {"codes": np.full(len(stored["rows"]), -1), "names": []},
+        "patterns": {"parts": [], "position": np.zeros((0, 0), np.float32), "piece": nothing, "strata": nothing},
+    }
+
+
 #: The first of each list leads from version 1 to version 2.
-MIGRATIONS: dict[Format, list[Migration]] = {"model": [], "effects": [], "checkpoint": [], "annotation": []}
+MIGRATIONS: dict[Format, list[Migration]] = {
+    "model": [],
+    "effects": [_effects_gain_types],
+    "checkpoint": [],
+    "annotation": [],
+}
 
 
 def newest_version(kind: Format) -> int:

@@ -72,10 +72,11 @@ class Surroundings:
         head = cls(carried, centroids, limit.astype(np.float32), np.zeros(1, np.float32), *[nothing] * 4)
         head.message_mean = head._messages(sample, group[rows]).mean(0)
 
+        messages, means = head._messages(sample, group[rows]), [neighbours.mean_operator(rows, *ring) for ring in RINGS]
         rings = np.hstack(
-            [head._ring_means(components, group, neighbours.mean_operator(rows, *ring)) for ring in RINGS]
+            [head._ring_means(components, group, mean) + _mirror(mean[:, rows], strata) * messages for mean in means]
         )
-        own = head._messages(sample, group[rows])[:, n_groups:]
+        own = messages[:, n_groups:]
         covariates = np.hstack(sample.covariates)
         curves = indicator(group[rows]).toarray()[:, :, None] * np.hstack([covariates, covariates**2])[:, None]
         nuisance = np.hstack([curves.reshape(len(rows), -1), covariates**3, sample.observed], dtype=np.float32)
@@ -118,6 +119,17 @@ class Surroundings:
             by_sender[:, rows] @ self._messages(components[rows], group[rows]) for rows in chunks(len(group), 200_000)
         )
         return sum(parts, np.zeros((), np.float32))
+
+
+def _mirror(mean: sparse.csr_matrix, strata: np.ndarray) -> np.ndarray:
+    """Give each cell's mean weight in the rings of its stratum's other cells.
+
+    Centring a ring within the stratum subtracts that much of the cell's own message, so that in a small section the
+    neighbours would seem to be the cell's opposite. Adding it back leaves them independent.
+    """
+    pairs = mean.tocoo()
+    total = np.bincount(pairs.col, pairs.data * (strata[pairs.row] == strata[pairs.col]), len(strata))
+    return (total / np.maximum(np.bincount(strata)[strata] - 1, 1)).astype(np.float32)[:, None]
 
 
 def _response_directions(

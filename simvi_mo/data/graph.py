@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, KDTree
 
+from simvi_mo._utils.arrays import chunks
 from simvi_mo.errors import InputError
 
 #: Cumulative sizes of the first, second and fourth rings around a cell in a hexagonal packing.
@@ -37,6 +38,13 @@ class Neighbours:
         weights = np.repeat(1 / np.maximum(counts, 1), counts).astype(np.float32)
         indptr = np.append(0, counts.cumsum())
         return sparse.csr_matrix((weights, table[table >= 0], indptr), (len(table), len(self.nearest)))
+
+    def touching_mean(self, values: np.ndarray) -> np.ndarray:
+        """Average `values` over the cells that each one touches. The means are nested, so the nearest weigh most."""
+        operators = (
+            sum(self.mean_operator(rows, 0, size) for size in (2, 4, SHELLS[0])) / 3 for rows in chunks(len(values))
+        )
+        return np.vstack([operator @ values for operator in operators])
 
 
 def located_rows(xy: np.ndarray, library: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,13 +1,19 @@
-"""Turn each feature's statistics into q-values, a call, and the paper's label."""
+"""Turn statistics into q-values and calls, by cell type and by feature, and give the paper's label."""
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from simvi_mo._utils.multiple_testing import adjust_pvalues
+from simvi_mo._utils.multiple_testing import adjust_pvalues, cauchy_combination
+from simvi_mo.effects.cell_type import CONSTANT, FIXED, NOTES, TOO_FEW_CELLS, TOO_FEW_VALUES
+from simvi_mo.effects.cohort import Cohort
 
 Q_THRESHOLD = 0.05
-#: An effect is confounded if more than this share of its sum of squares lies in flagged cells.
-_CONFOUNDED_SHARE = 0.5
+#: An effect is confounded if subtypes explain most of it, and what is left within them would not be a discovery.
+SUBTYPE_SHARE, WITHIN_SUBTYPES = 0.5, 0.001
+#: A feature's p-value joins its best type, which counts most, with all types' evidence summed and with one slope.
+FEATURE_WEIGHTS = (4, 1, 1)
+_CALLS = np.array(["untested", "confounded", "response", "spill-over", "none"], object)
 HUBER_SCALES, INTRINSIC_R2 = 10, 0.6
 #: Fewer features cannot tell a line's outliers from its spread.
 _MIN_HUBER_FEATURES = 10
@@ -17,21 +23,82 @@ _MIN_SCALE = 1e-12
 _FAR_OUT, _WELL_SCALED = 100, 0.1
 
 
-def complete_table(
-    table: pd.DataFrame, flagged_share: np.ndarray, notes: np.ndarray
-) -> tuple[pd.DataFrame, tuple[float, float, float]]:
-    """Give the finished table, and the slope, intercept and scale of its Huber line."""
-    qval = adjust_pvalues(table["pval"])
-    spill_over, confounded = (table["spill_over"] == 1) & (qval < Q_THRESHOLD), flagged_share > _CONFOUNDED_SHARE
-    conditions = [np.isnan(qval), qval >= Q_THRESHOLD, spill_over, confounded]
-    call = np.select(conditions, ["untested", "none", "spill-over", "confounded"], "response")
+def tabulate(
+    by_feature: dict[str, np.ndarray], by_type: dict[str, np.ndarray], cohort: Cohort
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Give the table by feature and the one by feature and type, from arrays of features and of types × features."""
+    # Power grows with the root of the number of cells in which a feature is seen.
+    pvalues, uncorrected, weights = by_type["pval"], by_type["uncorrected"], np.sqrt(by_type["n_values"])
+    summed = special.chdtrc(2 * np.isfinite(pvalues).sum(0).clip(1), -2 * np.nansum(np.log(pvalues), 0))
+    best = cauchy_combination(pvalues, weights)
+    pval = cauchy_combination(np.stack([best, summed, by_feature["pooled"]]), np.array(FEATURE_WEIGHTS)) + 0 * best
+    qval = adjust_pvalues(pval)
+
+    # No type is called in a feature that is not, or features with one false type would pass for discoveries.
+    qvalues = np.maximum(adjust_pvalues(pvalues, weights), qval)
+    significant = qvalues < Q_THRESHOLD
+    confounded = significant & (by_type["within_subtypes"] > WITHIN_SUBTYPES)
+    # At least half of the evidence, on the scale of log p, must have gone with the spill-over.
+    spilled = ~significant & (adjust_pvalues(uncorrected, weights) < Q_THRESHOLD) & (pvalues**2 > uncorrected)
+    sources = np.append(cohort.problem.identities.kind_names, "")
+    columns = {
+        "n_cells": by_type["n_cells"],
+        "r2_spatial": _share(by_type["effect_squares"], by_type["residual_squares"], np.isfinite(pvalues)),
+        "pval": pvalues,
+        "qval": qvalues,
+        "call": _CALLS[np.select([np.isnan(pvalues), confounded, significant, spilled], range(4), 4)],
+        "spill_share": by_type["spill_share"].astype(np.float64),
+        "spill_source": sources[np.where(by_type["spill_share"] > 0, by_type["spill_source"], -1)],
+        "identity_share": np.where(significant, by_type["identity_share"], np.nan),
+        "note": np.array(NOTES, object)[by_type["note"]],
+    }
+    features, types = cohort.outcome.features, cohort.cell_type.categories
+    names = {"feature": features.repeat(len(types)), "cell_type": np.tile(types, len(features))}
+    rows = pd.DataFrame(names | {name: values.T.ravel() for name, values in columns.items()})
+
+    responds = (significant & ~confounded).any(0)
+    doubted = ~responds & confounded.any(0)
+    # Evidence can be clear in the types together and in none alone, unless it is what spill-over leaves.
+    responds |= (qval < Q_THRESHOLD) & ~doubted & ~spilled.any(0)
+    call = _CALLS[np.select([np.isnan(pval), doubted, responds, spilled.any(0)], range(4), 4)]
+    estimated = np.isin(by_type["note"], [0, TOO_FEW_VALUES]).any(0)
+    table = {
+        "r2_intrinsic": 1 - _share(by_type["beyond_identity"].sum(0), by_feature["total"], estimated),
+        "r2_spatial": _share(by_type["effect_squares"].sum(0), by_type["residual_squares"].sum(0), estimated),
+        "pval": pval,
+        "qval": qval,
+        "call": call,
+        "spill_over": call == "spill-over",
+        "confounded": call == "confounded",
+        "note": _notes(by_type, by_feature["total"]),
+    }
+    return pd.DataFrame(table, features), rows
+
+
+def with_labels(table: pd.DataFrame) -> tuple[pd.DataFrame, tuple[float, float, float]]:
+    """Give the table with the paper's label, and the slope, intercept and scale of its Huber line."""
     slope, intercept, scale = huber = _huber_line(table[["r2_intrinsic", "r2_spatial"]].dropna().to_numpy())
     outlying = table["r2_spatial"] - slope * table["r2_intrinsic"] - intercept > HUBER_SCALES * scale
     # Shrinkage leaves null features so close to zero that mere noise can be an outlier.
-    kinds = [outlying & (call == "response"), table["r2_intrinsic"] > INTRINSIC_R2]
+    kinds = [outlying & (table["call"] == "response"), table["r2_intrinsic"] > INTRINSIC_R2]
     label = np.select(kinds, ["spatial-induced", "intrinsic-specific"], "other")
-    added = {"qval": qval, "call": call, "spill_over": spill_over, "confounded": confounded, "label": label}
-    return table.drop(columns="spill_over").assign(**added, note=notes.astype(str)), huber
+    return table.drop(columns="note").assign(label=label, note=table["note"]), huber
+
+
+def _share(part: np.ndarray, whole: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return (part.astype(np.float64) / np.where(known & (whole > 0), whole, np.nan)).clip(0, 1)
+
+
+def _notes(by_type: dict[str, np.ndarray], total: np.ndarray) -> np.ndarray:
+    """Give the reason that holds in the type that came nearest to a test."""
+    notes = by_type["note"]
+    note = np.where((notes == 0).any(0), 0, notes.max(0))
+    # A feature that is constant within each type can still differ between them.
+    note = np.where((note == CONSTANT) & (total > 0), FIXED, note)
+    text = np.array(NOTES, object)[note]
+    too_few = note == TOO_FEW_CELLS
+    text[too_few] = [f"{NOTES[TOO_FEW_CELLS]} ({count})" for count in by_type["n_cells"].sum(0)[too_few]]
+    return text
 
 
 def _huber_line(points: np.ndarray) -> tuple[float, float, float]:

@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, get_args
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from simvi_mo._utils.arrays import demean, gram, level_means, pseudo_inverse, subsample, whitener
+from simvi_mo._utils.arrays import level_means
+from simvi_mo.effects.analysis import Analysis, Findings
 from simvi_mo.effects.archetypes import Archetypes
-from simvi_mo.effects.calls import complete_table
-from simvi_mo.effects.design import Method
+from simvi_mo.effects.blocks import map_blocks
+from simvi_mo.effects.calls import tabulate, with_labels
+from simvi_mo.effects.cell_type import TOO_FEW_VALUES, CellType
+from simvi_mo.effects.cohort import Cohort
 from simvi_mo.effects.intervals import ArchetypeEffects
+from simvi_mo.effects.paper import paper_estimates
+from simvi_mo.effects.patterns import Pattern, Patterns
 from simvi_mo.effects.positivity import Positivity
-from simvi_mo.effects.predictors import Predictors
 from simvi_mo.effects.problem import Mode, Problem
-from simvi_mo.effects.regression import Regression
 from simvi_mo.effects.result import Effects
-from simvi_mo.effects.summaries import confirm, estimates, inferences
 from simvi_mo.errors import InputError, not_found
 
-_N_MODERATORS = 4
 #: An archetype's surroundings are those of this share of cells with the most weight on it.
 _TYPICAL_SHARE = 0.05
 
 
-# Torch does the large products, and NumPy's idle threads would spin on its cores.
+# Blocks of features run in threads of their own, which BLAS's would compete with.
 @threadpool_limits.wrap(limits=1, user_api="blas")
 def solve(
     problem: Problem,
@@ -48,53 +49,33 @@ def solve(
     weights = np.full((len(placed), len(archetypes.points)), np.nan, np.float32)
     weights[placed] = archetypes.weights(problem.spatial[placed])
     positivity = Positivity.measure(weights, problem.cluster)
-    if positivity_filter:
-        rows = problem.usable_rows(~positivity.flagged)
-    predictors, outcome = problem.predictors[rows], problem.outcome.placed(rows)
-    moderators = _moderators(predictors, seed)
-    tested = estimated = Regression(outcome, predictors, moderators, problem.method)
+    cohort = Cohort.of(problem, problem.usable_rows(~positivity.flagged) if positivity_filter else rows, seed)
+    rows, outcome, analysis = cohort.tested, cohort.outcome, Analysis(cohort, learner, seed)
+
+    found = _joined(list(map_blocks(analysis, outcome, "effects")))
+    table, by_type = tabulate(found.by_feature, found.by_type, cohort)
+    basis, coefficients, patterns = analysis.design.basis, found.by_feature["coefficients"], _patterns(analysis, found)
+    coefficients[:, :, ~np.isin(found.by_type["note"], [0, TOO_FEW_VALUES]).any(0)] = np.nan
     if mode != "shrunk":
         kept = weights[np.ix_(rows, ~(positivity.violating & positivity_filter))]
-        estimated = Regression(outcome, predictors, predictors.intrinsic, Method(True, learner), kept)
-    elif learner is not None:
-        estimated = Regression(outcome, predictors, moderators, Method(True, learner))
-    if problem.inflation is None:
-        tested = estimated
+        basis, paper = paper_estimates(problem.outcome.placed(rows), problem.predictors[rows], kept, mode, learner)
+        coefficients, patterns.parts = paper.pop("coefficients"), []
+        table = table.assign(**paper)
+    table, huber = with_labels(table)
 
-    design, basis, n_features = tested.design, estimated.design.basis, len(outcome.features)
-    grams = estimated.design.basis_grams
-    shape = (len(grams) + basis.moderators.shape[1], basis.treatment.shape[1])
-    shapes = {"coefficients": shape, "slopes": design.class_grams.shape[:2], "variance": (design.n_classes,)}
-    shapes |= dict.fromkeys(["r2_intrinsic", "r2_spatial", "pval", "spill_over"], ())
-    results = {name: np.full((*shape, n_features), np.nan, "f" if shape else "d") for name, shape in shapes.items()}
-    for regression in [tested] if tested is estimated else [tested, estimated]:
-        for panel in regression:
-            found = inferences(panel, problem, design.class_sizes) if regression is tested else {}
-            found |= estimates(panel, problem, mode, regression.method) if regression is estimated else {}
-            for name, values in found.items():
-                results[name][..., panel.columns] = values
-
-    if problem.stricter is not None:
-        stricter = Regression(outcome, problem.stricter[rows], moderators[:, :0], problem.method)
-        confirm(results["pval"], stricter, problem)
-
-    coefficients = results.pop("coefficients")
-    flagged_grams = basis.grams(len(grams), np.flatnonzero(positivity.flagged[rows]))
-    flagged_share = basis.squares(flagged_grams, coefficients) / (basis.squares(grams, coefficients) + 1e-300)
+    design, predictors = analysis.design, cohort.predictors
     archetype_effects = ArchetypeEffects(
-        slopes=results.pop("slopes"),
-        variance=results.pop("variance"),
-        covariance=np.stack(
-            [design.rotation @ pseudo_inverse(g, 1e-5) @ design.rotation.T for g in design.class_grams]
-        ),
+        slopes=found.by_feature["slopes"],
+        variance=np.where(np.isnan(coefficients[0, 0]), np.nan, found.by_feature["variance"]),
+        covariance=design.rotation @ design.inverses @ design.rotation.T,
         classes=predictors.classes,
         usual=level_means(predictors.treatment, predictors.classes),
         typical=_typical_surroundings(problem.predictors.treatment[placed], weights[placed]),
     )
-    table, huber = complete_table(pd.DataFrame(results, outcome.features), flagged_share, tested.notes)
     settings = {"mode": mode, "n_archetypes": weights.shape[1], "positivity_filter": positivity_filter, "seed": seed}
     return Effects(
         table=table,
+        by_type=by_type,
         cells=problem.cells,
         features=table.index.copy(),
         params=params | settings | {"learner": learner if learner is None else repr(learner)},
@@ -103,19 +84,56 @@ def solve(
         _weights=weights,
         _positivity=positivity,
         _rows=rows,
+        _cell_type=cohort.cell_type,
         _basis=basis,
         _coefficients=coefficients,
-        _scale=np.broadcast_to(outcome.scale, n_features).astype(np.float64),
+        _patterns=patterns,
+        _scale=np.broadcast_to(outcome.scale, len(table)).astype(np.float64),
         _archetype_effects=archetype_effects,
-        _gaps=estimated.gaps,
+        _gaps=found.gaps,
     )
 
 
-def _moderators(predictors: Predictors, seed: int) -> np.ndarray:
-    """Give the main axes of the intrinsic embedding within classes."""
-    within = demean(predictors.intrinsic, predictors.classes)
-    some = within[subsample(np.arange(len(within)), 50_000, seed)]
-    return (within @ whitener(gram(some, some) / len(some))[:, :_N_MODERATORS].astype(np.float32)).clip(-3, 3)
+def own_shares(problem: Problem, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield blocks of features, with each cell's expected share of them that did not spill in from other types."""
+    cohort = Cohort.of(problem, problem.usable_rows(), seed)
+    model, cell_types = cohort.spill_over, [CellType(cohort, rows) for rows in cohort.runs()]
+
+    def shares(values: np.ndarray) -> np.ndarray:
+        kept, senders = np.ones((len(problem.cells), values.shape[1]), np.float32), model and model.senders(values)
+        for own in cell_types:
+            _, spilled = own.residuals(values[own.rows], senders)
+            if own.receiver and spilled and senders:
+                kept[cohort.rows[own.rows]] = own.receiver.kept(spilled, senders)
+        return kept
+
+    with threadpool_limits(1, "blas"):
+        yield from map_blocks(shares, cohort.outcome, "spill-over") if model else ()
+
+
+def _joined(blocks: list[tuple[slice, Findings]]) -> Findings:
+    """Join the findings of all blocks, with features numbered across them."""
+
+    def stacked(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        return {name: np.concatenate([table.pop(name) for table in tables], -1) for name in list(tables[0])}
+
+    patterns = {}
+    for key in sorted({key for _, block in blocks for key in block.patterns}):
+        parts = [(columns.start, *block.patterns.pop(key)) for columns, block in blocks if key in block.patterns]
+        patterns[key] = np.concatenate([start + own for start, own, _ in parts]), np.hstack([p[2] for p in parts])
+    gaps = {columns.start + int(at): bits for columns, block in blocks for at, bits in block.gaps.items()}
+    by_feature, by_type = zip(*((block.by_feature, block.by_type) for _, block in blocks), strict=True)
+    return Findings(stacked(list(by_feature)), stacked(list(by_type)), patterns, gaps)
+
+
+def _patterns(analysis: Analysis, found: Findings) -> Patterns:
+    parts, cohort = [], analysis.cohort
+    for (code, at), (features, coefficients) in found.patterns.items():
+        rows, source = analysis.cell_types[code].rows, analysis.cell_types[code].sources[at]
+        spacing, basis = (source.reach, None) if source.family == "field" else (None, source.kernel.basis)
+        parts.append(Pattern(int(rows.start), int(rows.stop), spacing, basis, features, coefficients))
+    tested = slice(len(cohort.predictors))
+    return Patterns(parts, cohort.tissue.position[tested], cohort.tissue.piece[tested], cohort.predictors.strata)
 
 
 def _typical_surroundings(treatment: np.ndarray, weights: np.ndarray) -> np.ndarray:

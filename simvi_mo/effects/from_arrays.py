@@ -14,8 +14,9 @@ from simvi_mo._utils.clustering import leiden_of_sample
 from simvi_mo.effects.engine import solve
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors, assign_folds, merge_into_classes, standardise
-from simvi_mo.effects.problem import Mode, Problem
+from simvi_mo.effects.problem import Identities, Mode, Problem
 from simvi_mo.effects.result import Effects
+from simvi_mo.effects.tissue import Tissue
 from simvi_mo.errors import InputError
 
 POSITIVITY_RESOLUTION = 0.6
@@ -51,9 +52,10 @@ def estimate(
     intrinsic, spatial
         The two embeddings. The treatment is the first 12 principal components of `spatial`.
     coordinates
-        Positions, by which errors are clustered. Without them, cells count as independent.
+        Positions. With them, neighbours' types and smooth fields are tested too, and intervals allow for dependence.
     library, groups
-        Labels of sections and of cell types. Cells are only compared within both.
+        Labels of sections and of cell types. Cells are only compared within both. Without `groups`, results
+        go by clusters of `intrinsic`.
     covariates
         Numbers to adjust for linearly.
     depth
@@ -96,13 +98,18 @@ def estimate(
         classes=merge_into_classes(cluster if groups is None else codes(groups, "groups")),
         tile=np.argsort(order[np.argsort(section[order], kind="stable")]),
         fold=assign_folds(strata, seed) if folds is None else codes(folds, "folds"),
-        neighbour_intrinsic=np.zeros((n_cells, 0), np.float32),
     )
     if not predictors.fold.any():
         raise InputError("Cross-fitting needs at least two folds. Give several values in folds, or None.")
     cells = values.index if isinstance(values, pd.DataFrame | pd.Series) else pd.RangeIndex(n_cells)
+    names = pd.Series(sized(groups, "groups") if groups is not None else [f"group {code + 1}" for code in cluster])
+    cell_type = pd.Categorical(names.astype(object).fillna("(unlabelled)").astype(str))
+    identities = Identities(cell_type, cell_type.codes.astype(int), cell_type.categories.to_numpy(), cluster, strata)
+    tissue = Tissue.of(np.where(placed[:, None], xy, np.nan) if xy.size else None, section)
     return solve(
-        Problem(cells, outcome, predictors, placed, s, cluster, None),
+        Problem(
+            cells, outcome, predictors, identities, tissue, strata, np.zeros(n_cells, int), placed, s, cluster, None
+        ),
         {"outcome": None},
         mode=mode,
         n_archetypes=n_archetypes,

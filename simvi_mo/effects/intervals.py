@@ -21,10 +21,16 @@ class ArchetypeEffects:
 
     def estimate(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the mean effect on `rows` of each archetype, and its standard error: features × archetypes."""
-        shares = np.bincount(self.classes[rows], minlength=len(self.usual)) / max(len(rows), 1)
+        sizes = np.bincount(self.classes[rows], minlength=len(self.usual))
         effect, variance = np.zeros((2, len(columns), len(self.typical)))
-        for code in np.flatnonzero(shares):
-            steps = shares[code] * (self.typical - self.usual[code])
-            effect += self.slopes[code][:, columns].T @ steps.T
-            variance += np.outer(self.variance[code, columns], (steps @ self.covariance[code] * steps).sum(1))
-        return effect, np.sqrt(variance)
+        counted = np.zeros((len(columns), 1))
+        for code in np.flatnonzero(sizes):
+            steps, known = sizes[code] * (self.typical - self.usual[code]), np.isfinite(self.variance[code, columns])
+            effect[known] += self.slopes[code][:, columns[known]].T @ steps.T
+            variance[known] += np.outer(
+                self.variance[code, columns[known]], (steps @ self.covariance[code] * steps).sum(1)
+            )
+            counted[known] += sizes[code]
+        # A class too small for slopes is left out, as long as most of the cells remain.
+        counted[2 * counted <= len(rows)] = np.nan
+        return effect / counted, np.sqrt(variance.clip(0)) / counted

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from simvi_mo._utils.additive import AdditiveScale
 from simvi_mo._utils.arrays import inverse_map
 from simvi_mo._utils.matrices import Matrix, dense
 from simvi_mo._utils.streaming import row_slices, stored_per_row
@@ -17,8 +18,6 @@ from simvi_mo.errors import InputError
 
 #: Cell numbers, and their values.
 Chunk: TypeAlias = tuple[np.ndarray, Matrix]
-#: Twice the usual size, as each chunk costs the engine a pass over all its totals.
-_CHUNK_SIZE = 2
 
 
 @dataclass
@@ -32,6 +31,10 @@ class Outcome:
     stream: Callable[[np.ndarray], Iterator[Chunk]]
     centre: np.ndarray | float = 0.0
     scale: np.ndarray | float = 1.0
+    #: For counts and intensities, which can spill from cell to cell.
+    additive: AdditiveScale | None = None
+    #: What this was narrowed from, so that rates of spill-over do not depend on which features are tested.
+    whole: Outcome | None = None
 
     @classmethod
     def of(cls, values: Any, features: pd.Index | None = None) -> Outcome:
@@ -56,7 +59,7 @@ class Outcome:
 
         def stream(columns: np.ndarray) -> Iterator[Chunk]:
             per_row = len(columns) * values.size / values.shape[0] / values.shape[1]
-            for rows in row_slices(values.shape[0], per_row + 1, _CHUNK_SIZE):
+            for rows in row_slices(values.shape[0], per_row + 1):
                 part = take_columns(values[rows], columns)
                 if isinstance(part, np.ndarray):
                     part = (part - centre[columns]) / scale[columns]
@@ -73,11 +76,22 @@ class Outcome:
                 cells = cell_of_row[own_rows]
                 yield (cells, values) if (cells >= 0).all() else (cells[cells >= 0], values[cells >= 0])
 
-        return Outcome(self.features, np.append(self.measured, False)[rows], stream, self.centre, self.scale)
+        measured, additive = np.append(self.measured, False)[rows], self.additive and self.additive[rows]
+        return replace(
+            self, measured=measured, stream=stream, additive=additive, whole=self.whole and self.whole.placed(rows)
+        )
 
     def narrowed(self, columns: np.ndarray) -> Outcome:
         centre, scale = (np.broadcast_to(each, len(self.features))[columns] for each in (self.centre, self.scale))
-        return Outcome(self.features[columns], self.measured, lambda some: self.stream(columns[some]), centre, scale)
+        return Outcome(
+            self.features[columns],
+            self.measured,
+            lambda some: self.stream(columns[some]),
+            centre,
+            scale,
+            self.additive,
+            self.whole or self,
+        )
 
     def load(self) -> np.ndarray:
         """Give all values in their own units. Meant for a few features."""
@@ -99,7 +113,7 @@ def _survey(values: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     n_rows, n_columns = values.shape
     measured, total, count = np.ones(n_rows, bool), np.zeros(n_columns), np.zeros(n_columns)
     low, high = np.full(n_columns, np.inf), np.full(n_columns, -np.inf)
-    for rows in row_slices(n_rows, stored_per_row(values), _CHUNK_SIZE):
+    for rows in row_slices(n_rows, stored_per_row(values)):
         part = values[rows].astype(np.float64) if isinstance(values, np.ndarray) else values[rows].data
         if np.isinf(part).any():
             raise InputError("The outcome holds infinite values. Replace them, with NaN if they are unmeasured.")

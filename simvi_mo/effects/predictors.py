@@ -25,20 +25,16 @@ class Predictors:
     technical: np.ndarray
     #: Cells are only compared within a stratum.
     strata: np.ndarray
-    #: Each class has its own slopes and noise.
+    #: Each class has its own slopes on the treatment.
     classes: np.ndarray
     #: Cells with close numbers lie together.
     tile: np.ndarray
     fold: np.ndarray
-    #: The mean intrinsic embedding of the cells that touch it; no columns if unknown.
-    neighbour_intrinsic: np.ndarray
 
     def __len__(self) -> int:
         return len(self.strata)
 
-    def __getitem__(self, rows: np.ndarray) -> Predictors:
-        if len(rows) == len(self):
-            return self
+    def __getitem__(self, rows: np.ndarray | slice) -> Predictors:
         return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
 
     def blocks(self) -> np.ndarray:

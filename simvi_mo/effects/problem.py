@@ -8,13 +8,28 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from simvi_mo.effects.design import Method
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors
-from simvi_mo.effects.regression import MIN_CELLS
+from simvi_mo.effects.tissue import Tissue
 from simvi_mo.errors import InputError
 
 Mode = Literal["shrunk", "joint", "individual"]
+#: Fewer cells leave too little beside the curve of depth.
+MIN_CELLS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Identities:
+    """What each cell is, as codes."""
+
+    #: The unit of a result.
+    cell_type: pd.Categorical
+    #: The types by which neighbours are counted: `cell_type`, split by any other labels of cells.
+    kind: np.ndarray
+    kind_names: np.ndarray
+    #: Clusters of the cells' profiles, and the same with overlapping ones joined.
+    group: np.ndarray
+    subtype: np.ndarray
 
 
 @dataclass
@@ -23,7 +38,14 @@ class Problem:
 
     cells: pd.Index
     outcome: Outcome
+    #: With the strata and classes of the paper's modes and of `compare`, which split cells by identity group.
     predictors: Predictors
+    identities: Identities
+    tissue: Tissue
+    #: Cells are compared only within these, and within their type and piece of tissue.
+    known_strata: np.ndarray
+    #: Each of these gets slopes of its own within a type.
+    labels: np.ndarray
     #: Marks the cells whose surroundings and intrinsic state are known.
     placed: np.ndarray
     #: Where archetypes are found, and the clusters against which positivity is judged.
@@ -31,22 +53,22 @@ class Problem:
     cluster: np.ndarray
     #: For a treatment learned from these cells, the variance inflation of each learned direction; they come first.
     inflation: np.ndarray | None
-    #: The same cells with wider strata and a held-out treatment, where an effect must show as well.
-    stricter: Predictors | None = None
+
+    @property
+    def adjusts_intrinsic(self) -> bool:
+        """A learned intrinsic embedding comes from the outcomes, so adjusting for it hides and invents effects."""
+        return self.inflation is None
 
     @property
     def n_leading(self) -> int:
         return self.predictors.treatment.shape[1] if self.inflation is None else len(self.inflation)
 
     @property
-    def inflation_by_direction(self) -> np.ndarray:
-        learned = np.zeros(0) if self.inflation is None else self.inflation
-        return np.append(learned, np.ones(self.predictors.treatment.shape[1] - len(learned)))[:, None]
-
-    @property
-    def method(self) -> Method:
-        """A learned intrinsic embedding comes from the outcomes, so adjusting for it can invent effects."""
-        return Method(adjust_intrinsic=self.inflation is None)
+    def direction_scale(self) -> np.ndarray:
+        """A column that undoes the overfit in the scores of the tested directions: the learned ones, or else all."""
+        learned = self.inflation is not None and len(self.inflation)
+        inflation = self.inflation if learned else np.ones(self.predictors.treatment.shape[1])
+        return (np.asarray(inflation)[:, None] ** -0.5).astype(np.float32)
 
     def usable_rows(self, allowed: np.ndarray | bool = True) -> np.ndarray:
         rows = np.flatnonzero(self.placed & self.outcome.measured & allowed)

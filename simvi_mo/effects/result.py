@@ -16,8 +16,9 @@ from simvi_mo._utils.files import PathLike
 from simvi_mo._utils.lookup import positions
 from simvi_mo._utils.schema import Schema
 from simvi_mo.effects.archetypes import Archetypes
-from simvi_mo.effects.design import Basis
+from simvi_mo.effects.basis import Basis
 from simvi_mo.effects.intervals import ArchetypeEffects
+from simvi_mo.effects.patterns import Patterns
 from simvi_mo.effects.positivity import Positivity
 from simvi_mo.effects.schema import EFFECTS_FIELDS
 from simvi_mo.errors import InputError
@@ -30,21 +31,32 @@ _EMBEDDED_CELLS, _EMBEDDED_FEATURES = 4000, 1000
 class Effects:
     """What `spatial_effects` returns. Later changes to the data do not alter it.
 
-    An effect is the change in the outcome, in its own units, relative to a cell of the same intrinsic state in its
-    average surroundings.
+    An effect is the change in the outcome, in its own units, relative to a cell of the same type in that type's average
+    surroundings.
 
     Attributes
     ----------
-    table
-        By feature:
+    by_type
+        A row per ``feature`` and ``cell_type``:
 
-        - ``r2_intrinsic``: the variance that identity and covariates explain; ``r2_spatial``: the effect's variance
-          as a share of the residual's.
-        - ``pval`` and ``qval``, for an effect of zero in every cell.
-        - ``call``: ``"response"``, ``"spill-over"`` or ``"confounded"`` at ``qval < 0.05``, and otherwise ``"none"``
-          or ``"untested"``. The masks ``spill_over`` and ``confounded`` are columns too.
+        - ``n_cells``: the type's cells in which the feature is measured.
+        - ``r2_spatial``: the effect's variance as a share of the residual's.
+        - ``pval`` and ``qval``, for an effect of zero in every cell of the type, once spill-over is removed.
+        - ``call``: ``"response"`` or ``"confounded"`` at ``qval < 0.05``. Otherwise ``"spill-over"`` if that is all
+          there was to see, ``"none"`` or ``"untested"``.
+        - ``spill_share``: the share of the type's signal that came from other types; ``spill_source``: the type that
+          sent most. They are 0 and empty where no spill-over was found or the outcome has no model of it.
+        - ``identity_share``: at ``qval < 0.05``, the share of the effect that identity groups and ``X_intrinsic``
+          could explain.
+        - ``note``: why it is untested.
+    table
+        A row per feature:
+
+        - ``r2_intrinsic``: the variance that identity and covariates explain.
+        - ``r2_spatial``, ``pval``, ``qval`` and ``note``, over all types.
+        - ``call``: ``"response"`` if it is one in any type, or in the types together. The masks ``spill_over`` and
+          ``confounded`` mark those two calls.
         - ``label``: the paper's ``"spatial-induced"``, ``"intrinsic-specific"`` or ``"other"``.
-        - ``note``: why a feature is untested.
     cells
         The names of all cells, including those without an effect.
     features
@@ -56,6 +68,7 @@ class Effects:
     """
 
     table: pd.DataFrame
+    by_type: pd.DataFrame
     cells: pd.Index
     features: pd.Index
     params: dict[str, Any]
@@ -63,10 +76,12 @@ class Effects:
     archetypes: Archetypes
     _weights: np.ndarray
     _positivity: Positivity
-    #: The cells in the regression. The basis, the archetype effects and the gaps have a row for each.
+    #: The cells in the regression. The types, bases, archetype effects and gaps have a row for each.
     _rows: np.ndarray
+    _cell_type: pd.Categorical
     _basis: Basis
     _coefficients: np.ndarray
+    _patterns: Patterns
     _scale: np.ndarray
     _archetype_effects: ArchetypeEffects
     _gaps: dict[int, np.ndarray]
@@ -74,6 +89,12 @@ class Effects:
     def __repr__(self) -> str:
         calls = ", ".join(f"{count:,} {call}" for call, count in self.table["call"].value_counts().items())
         return f"<simvi_mo.Effects of {len(self._rows):,} cells ({self.flagged.sum():,} flagged); features: {calls}>"
+
+    @property
+    def cell_types(self) -> pd.Series:
+        """Each cell's type as `by_type` names it; NaN for a cell without an effect."""
+        types = self._cell_type.take(inverse_map(self._rows, len(self.cells)), allow_fill=True)
+        return pd.Series(types, self.cells, name="cell_type")
 
     @property
     def archetype_weights(self) -> pd.DataFrame:
@@ -108,7 +129,7 @@ class Effects:
         if (size := 4 * len(columns) * len(chosen)) > psutil.virtual_memory().total / 2:
             raise InputError(f"These effects would take {size / 2**30:,.0f} GB. Ask for fewer features or cells.")
         rows = inverse_map(self._rows, len(self.cells))[chosen]
-        values = self._basis.effects(rows, (self._coefficients[:, :, columns] * self._scale[columns]).astype("f"))
+        values = self._effects(rows, columns, self._scale[columns].astype(np.float32))
         values[rows < 0] = np.nan
         for at in np.flatnonzero(np.isin(columns, list(self._gaps))):
             values[np.unpackbits(self._gaps[columns[at]])[rows] == 0, at] = np.nan
@@ -168,19 +189,26 @@ class Effects:
         columns = np.argsort(-strength)[: min(np.isfinite(strength).sum(), _EMBEDDED_FEATURES)]
         if not len(columns):
             raise InputError("No feature was tested, so there are no effects to embed. See table['note'].")
-        coefficients = self._coefficients[:, :, columns] * (self._scale[columns] / self._scale[columns].max()).astype(
-            "f"
-        )
-        some = self._basis.effects(subsample(np.arange(len(self._rows)), _EMBEDDED_CELLS, 0), coefficients)
+        relative = (self._scale[columns] / self._scale[columns].max()).astype(np.float32)
+        some = self._effects(subsample(np.arange(len(self._rows)), _EMBEDDED_CELLS, 0), columns, relative)
         axes = fix_signs(np.linalg.eigh(gram(some, some))[1][:, ::-1][:, :n_components]).astype(np.float32)
         scores = np.full((len(self.cells), axes.shape[1]), np.nan, np.float32)
         for rows in chunks(len(self._rows), 500_000):
-            scores[self._rows[rows]] = self._basis.effects(np.arange(rows.start, rows.stop), coefficients @ axes)
+            scores[self._rows[rows]] = self._effects(
+                np.arange(rows.start, rows.stop), columns, relative[:, None] * axes
+            )
         return pd.DataFrame(scores * self._scale[columns].max(), self.cells).add_prefix("PC")
 
     def save(self, path: PathLike) -> None:
         """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is."""
         write_archive(path, "effects", _SCHEMA.dump(self))
+
+    def _effects(self, rows: np.ndarray, columns: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+        """Give the effects on `columns`, times a number for each or a matrix with a row for each."""
+        coefficients = self._coefficients[:, :, columns]
+        values = self._basis.effects(rows, coefficients * loadings if loadings.ndim == 1 else coefficients @ loadings)
+        self._patterns.add_to(values, rows, columns, loadings)
+        return values
 
     def _per_cell(self, labels: Any) -> pd.Categorical:
         if (

@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from simvi_mo._utils.schema import Codec, Field, Schema
+from simvi_mo._utils.schema import Codec, Field, Schema, list_of
 from simvi_mo.effects.archetypes import Archetypes
-from simvi_mo.effects.design import Basis
+from simvi_mo.effects.basis import Basis
 from simvi_mo.effects.intervals import ArchetypeEffects
+from simvi_mo.effects.patterns import Pattern, Patterns
 from simvi_mo.effects.positivity import Positivity
 
 _NAMES = Codec(lambda index: index.tolist(), pd.Index)
@@ -14,10 +15,17 @@ _TABLE = Codec(
     lambda table: {"index": table.index.tolist(), "data": {name: table[name].to_numpy() for name in table}},
     lambda stored: pd.DataFrame(stored["data"], stored["index"]),
 )
+_TYPES = Codec(
+    lambda types: {"codes": types.codes, "names": types.categories.tolist()},
+    lambda stored: pd.Categorical.from_codes(stored["codes"], pd.Index(stored["names"], dtype=object)),
+)
+_PATTERN = Schema(Pattern, "start", "stop", "spacing", "basis", "features", "coefficients")
+_PATTERNS = Schema(Patterns, Field("parts", list_of(_PATTERN)), "position", "piece", "strata")
 _ARCHETYPE_EFFECTS = Schema(ArchetypeEffects, "slopes", "variance", "covariance", "classes", "usual", "typical")
 
 EFFECTS_FIELDS = (
     Field("table", _TABLE),
+    Field("by_type", _TABLE),
     Field("cells", _NAMES),
     Field("features", _NAMES),
     Field("params"),
@@ -26,8 +34,10 @@ EFFECTS_FIELDS = (
     Field("weights", attribute="_weights"),
     Field("positivity", Schema(Positivity, "index", "continuous", "flagged"), attribute="_positivity"),
     Field("rows", attribute="_rows"),
+    Field("cell_type", _TYPES, attribute="_cell_type"),
     Field("basis", Schema(Basis, "treatment", "moderators", "classes"), attribute="_basis"),
     Field("coefficients", attribute="_coefficients"),
+    Field("patterns", _PATTERNS, attribute="_patterns"),
     Field("scale", attribute="_scale"),
     Field("contrasts", _ARCHETYPE_EFFECTS, attribute="_archetype_effects"),
     # As pairs, since JSON would turn the column numbers into text.

@@ -1,46 +1,121 @@
-"""Coefficients of the effect model, as (classes, then moderators) × directions × features."""
+"""Slopes on the treatment: by least squares for intervals, and pooled over classes for per-cell effects."""
 
 from __future__ import annotations
 
-import numpy as np
+from dataclasses import dataclass
 
-from simvi_mo._utils.arrays import pseudo_inverse
-from simvi_mo.effects.design import Design, Moments
+import numpy as np
+from scipy import sparse, special
+
+from simvi_mo._utils.arrays import column_dots, gram, levels, pseudo_inverse
+from simvi_mo.effects.basis import Basis
 
 #: Shrinkage stops here, so that a weak effect keeps its pattern.
 _LEAST_KEPT = 0.02
 #: Classes' sizes of one effect are expected to differ by at least this share.
 _LEAST_SPREAD = 0.3
+#: Dependence between neighbours is measured along this many directions; more would add cost and little precision.
+_CLUSTERED_DIRECTIONS = 4
 
 
-def joint(design: Design, moments: Moments) -> np.ndarray:
-    """Solve the paper's equation 16."""
-    coefficients = pseudo_inverse(design.basis_grams[0], 1e-7) @ moments.on_basis
-    return coefficients.reshape(-1, design.basis.treatment.shape[1], coefficients.shape[1])
+@dataclass(frozen=True, eq=False)
+class ClassSlopes:
+    """Least squares on the orthonormal directions, with features on the last axis."""
+
+    #: Classes × directions.
+    slopes: np.ndarray
+    #: By class: a variance that, times the inverse of the class's Gram matrix, gives the slopes' covariance.
+    variance: np.ndarray
+    #: The same, had the slopes explained nothing.
+    noise: np.ndarray
 
 
-def individual(design: Design, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """Fit each archetype on its own. Also give the most that any one of them explains."""
-    n_archetypes, n_features = design.basis.treatment.shape[1], moments.on_basis.shape[1]
-    own = [slice(index, None, n_archetypes) for index in range(n_archetypes)]
-    solved = [pseudo_inverse(design.basis_grams[0][rows, rows], 1e-7) @ moments.on_basis[rows] for rows in own]
-    coefficients = np.stack(solved, 1)
-    return coefficients, (coefficients * moments.on_basis.reshape(-1, n_archetypes, n_features)).sum(0).max(0)
+class TreatmentDesign:
+    """All that the features' regressions on the residual treatment share."""
 
+    def __init__(self, basis: Basis, spread: np.ndarray, blocks: np.ndarray) -> None:
+        """`spread` is the variance of each direction before it was residualised. Errors are clustered by `blocks`."""
+        self.basis, self._classes = basis, levels(basis.classes)
+        #: Maps the residual treatment to orthonormal directions. A column is zero where nothing new is left.
+        self.rotation = _orthonormaliser(gram(basis.treatment, basis.treatment), len(blocks) * spread)
+        self.directions = basis.treatment @ self.rotation
+        self.grams = np.stack([gram(self.directions[rows], self.directions[rows]) for _, rows in self._classes])
+        self.inverses = np.stack([pseudo_inverse(products, 1e-5) for products in self.grams])
+        self._ranks = np.rint(np.einsum("cjk,cjk->c", self.grams, self.inverses))[:, None]
+        clustered = self.directions[:, np.flatnonzero(self.rotation.diagonal() > 0)[:_CLUSTERED_DIRECTIONS]]
+        width = clustered.shape[1]
+        columns, starts = blocks[:, None] * width + np.arange(width), np.arange(len(blocks) + 1) * width
+        self._by_block = sparse.csr_matrix(
+            (clustered.ravel(), columns.ravel(), starts), (len(blocks), columns.size and columns.max() + 1)
+        ).T
+        self._clustered_squares = np.square(clustered).sum(1)
+        self._block_leverage = np.asarray(self._by_block.power(2).sum(1)).clip(0, 0.99)
 
-def shrunk(design: Design, moments: Moments, n_leading: int) -> np.ndarray:
-    """Fit one direction with a size per class, then what clearly remains. Each feature sets its own shrinkage.
+    def least_squares(self, residuals: np.ndarray, observed: np.ndarray | None) -> ClassSlopes:
+        """`residuals` are 0 where `observed` is."""
+        slopes = np.zeros((*self.grams.shape[:2], residuals.shape[1]))
+        squares, explained, counts, thinning = np.ones((4, len(slopes), residuals.shape[1]))
+        for at, (_, rows) in enumerate(self._classes):
+            own, directions = residuals[rows], self.directions[rows]
+            scores = directions.T @ own
+            slopes[at], squares[at], counts[at] = self.inverses[at] @ scores, column_dots(own, own), len(own)
+            if observed is not None:
+                counts[at] = observed[rows].sum(0)
+                gapped = np.flatnonzero(counts[at] < len(own))
+                inverses = _inverses_with_gaps(directions, observed[rows][:, gapped])
+                slopes[at][:, gapped] = np.einsum("gjk,kg->jg", inverses, scores[:, gapped])
+                thinning[at, gapped] = (inverses * self.grams[at]).sum((1, 2)) / max(self._ranks[at, 0], 1)
+            explained[at] = column_dots(slopes[at], scores)
+        degrees = counts - self._ranks - 1
+        variance = np.maximum(squares - explained, 0) / np.where(degrees > 0, degrees, np.nan)
+        # Three cells' worth of the overall variance keep a class without any from getting all the weight.
+        noise = (squares + 3 * squares.sum(0) / counts.sum(0).clip(1)) / (counts + 3) + 1e-30
+        return ClassSlopes(slopes, variance * thinning.clip(1), noise * thinning.clip(1))
 
-    Slopes are pooled in units of each class's noise: a gene barely expressed in a class barely responds there.
-    """
-    noise = design.noise(moments)
-    spread, grams = np.sqrt(noise)[:, None], design.class_grams.astype(np.float32)
-    scores = moments.by_class / spread
-    direction, sizes = _one_direction(scores, grams, n_leading)
-    slopes = sizes[:, None] * direction
-    slopes += _remainder(scores - grams @ slopes, grams)
-    slopes, direction = design.rotation @ (slopes * spread), design.rotation @ direction
-    return np.concatenate([slopes, _along_moderators(design, moments, slopes, direction)])
+    def dependence(self, left: np.ndarray) -> np.ndarray:
+        """Give the factor, at least 1, by which errors `left` by the effect are clustered within blocks of tissue."""
+        by_block = (np.square(self._by_block @ left) / (1 - self._block_leverage)).sum(0)
+        return np.maximum(by_block / (self._clustered_squares @ np.square(left) + 1e-30), 1)
+
+    def explained(self, slopes: np.ndarray) -> np.ndarray:
+        """Give cells × features from classes × directions × features."""
+        fitted = np.empty((len(self.directions), slopes.shape[2]), np.float32)
+        for own, (_, rows) in zip(slopes.astype(np.float32), self._classes, strict=True):
+            fitted[rows] = self.directions[rows] @ own
+        return fitted
+
+    def shrunk(
+        self,
+        residuals: np.ndarray,
+        observed: np.ndarray | None,
+        fit: ClassSlopes,
+        inflation: np.ndarray,
+        n_leading: int,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fit one direction with a size per class and moderator, then what clearly remains. Give the `Basis`'s
+        coefficients and the cells' effects.
+
+        Slopes are pooled in units of each class's noise, times its `inflation`: a gene barely expressed in a class
+        barely responds there.
+        """
+        noise = fit.noise * inflation[:, None]
+        spread = np.sqrt(noise)[:, None]
+        scores = self.grams @ fit.slopes / spread
+        direction, sizes = _one_direction(scores, self.grams, n_leading)
+        slopes = sizes[:, None] * direction
+        slopes = (slopes + _remainder(scores - self.grams @ slopes, self.grams)) * spread
+        effects, moderators = self.explained(slopes), self.basis.moderators
+
+        along = self.directions @ direction.astype(np.float32)
+        along *= 1 if observed is None else observed
+        products = moderators.T @ (along * (residuals - effects))
+        information = np.square(moderators.T) @ np.square(along)
+        overall = np.einsum("cjj,cg->g", self.grams, noise) / np.einsum("cjj->", self.grams)
+        by_moderator = products / (information + 1e-12)
+        by_moderator *= _kept((by_moderator * products).sum(0) / overall, 1.5 * len(products))
+        along *= moderators @ by_moderator
+        effects += along
+        return self.rotation @ np.concatenate([slopes, by_moderator[:, None] * direction]), effects
 
 
 def _kept(chi_square: np.ndarray, degrees: float | np.ndarray) -> np.ndarray:
@@ -52,7 +127,7 @@ def _one_direction(scores: np.ndarray, grams: np.ndarray, n_leading: int) -> tup
     share = np.einsum("cjj->c", grams)[:, None] / np.einsum("cjj->", grams)
     live = np.einsum("cjj->j", grams) > 0
     leading = np.arange(len(live)) < n_leading
-    sizes = np.ones_like(scores[:, 0])
+    sizes, responds = np.ones((2, *scores[:, 0].shape))
     for _ in range(3):
         pooled = np.einsum("cg,cjg->jg", sizes, scores) / np.sqrt((share * sizes**2).sum(0) + 1e-20)
         direction = np.zeros_like(pooled)
@@ -63,11 +138,18 @@ def _one_direction(scores: np.ndarray, grams: np.ndarray, n_leading: int) -> tup
         direction /= length
         information = np.einsum("cjg,jg->cg", grams @ direction, direction) + 1e-12
         along = np.einsum("cjg,jg->cg", scores, direction)
-        common = along.sum(0) / information.sum(0)
-        misfit = along - information * common
-        excess = (misfit**2 / information).sum(0) - float(np.count_nonzero(share) - 1)
-        variance = np.maximum(excess / np.maximum(1 - (information**2).sum(0), 0.1), (_LEAST_SPREAD * common) ** 2)
-        sizes = common + variance * misfit / (variance * information + 1)
+        # A class either does not respond or has a size near the common one. This is EM for that mixture.
+        for _ in range(3):
+            weight = responds * information
+            common = (responds * along).sum(0) / weight.sum(0)
+            misfit = along - information * common
+            excess = (responds * misfit**2 / information).sum(0) - responds.sum(0) + 1
+            variance = np.maximum(excess / weight.sum(0), (_LEAST_SPREAD * common) ** 2)
+            wider = variance * information + 1
+            log_ratio = ((along**2 - misfit**2 / wider) / information - np.log(wider)) / 2
+            prior = (responds.sum(0) + 0.5) / (len(responds) + 1)
+            responds = special.expit(log_ratio + special.logit(prior)) + 1e-9
+        sizes = responds * (common + variance * misfit / wider)
     return direction, sizes * np.minimum(length / (np.abs((pooled * direction).sum(0)) + 1e-20), 1)
 
 
@@ -81,16 +163,19 @@ def _remainder(scores: np.ndarray, grams: np.ndarray) -> np.ndarray:
     return axes @ (rotated * variance / (information.clip(0)[:, :, None] * variance + 1))
 
 
-def _along_moderators(design: Design, moments: Moments, slopes: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    n_directions, n_features = direction.shape
-    grams = design.basis_grams.astype(np.float32)
-    left = moments.on_basis[n_directions:] - np.tensordot(
-        grams[:, n_directions:, :n_directions], slopes, ([0, 2], [0, 1])
-    )
-    along = (left.reshape(-1, n_directions, n_features) * direction).sum(1)
-    n_moderators = len(along)
-    products = grams.sum(0)[n_directions:, n_directions:].reshape((n_moderators, n_directions) * 2)
-    information = (np.einsum("mjmk->mjk", products) @ direction * direction).sum(1) + 1e-12
-    noise = moments.squares.sum(0) / design.class_sizes.sum() + 1e-30
-    kept = _kept((along**2 / information).sum(0) / noise, 1.5 * n_moderators)
-    return (kept * along / information)[:, None] * direction
+def _inverses_with_gaps(directions: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Give, for each feature, the inverse Gram matrix of the directions about their mean in its observed cells."""
+    products = np.stack([(directions * column[:, None]).T @ observed for column in directions.T]).T.astype(np.float64)
+    sums = (directions.T @ observed).T
+    products -= sums[:, :, None] * sums[:, None] / observed.sum(0).clip(1)[:, None, None]
+    return np.linalg.pinv(products, 1e-5, hermitian=True)
+
+
+def _orthonormaliser(products: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Gram–Schmidt in the given order, so that leading directions keep their meaning."""
+    rotation = np.zeros_like(products)
+    for index in range(len(products)):
+        column = np.eye(len(products))[index] - rotation @ (rotation.T @ products[index])
+        if (left := column @ products @ column) > 1e-4 * before[index] + 1e-12:
+            rotation[:, index] = column / np.sqrt(left)
+    return rotation.astype(np.float32)

@@ -1,23 +1,166 @@
-"""Screen for counts that segmentation gave to the wrong cell.
+"""Remove what a cell holds of its neighbours' signal: through a misplaced border, or as ambient molecules."""
 
-Spill-over raises a feature in step with what the touching cells' identities say they hold of that same feature. A
-response has no reason to follow that one predictor.
-"""
+from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
-from simvi_mo.effects.design import Design, Moments
+from simvi_mo._utils.additive import AdditiveScale
+from simvi_mo._utils.arrays import chunks, column_dots, indicator, level_means, subsample
+from simvi_mo.data.graph import SHELLS
+from simvi_mo.effects.nuisance import Nuisance
+from simvi_mo.effects.outcome import Outcome
+from simvi_mo.effects.predictors import Predictors
+from simvi_mo.effects.spill_rates import BY_CONTACT, RATE_SPREAD, Routes, estimate_rates
+from simvi_mo.effects.tissue import N_TOUCHING, Tissue, by_neighbour
 
-_MIN_Z = 2.0
-#: The predictor must explain this share of what the treatment does.
-_MIN_SHARE = 0.2
+#: A cell that held more than this share from others would not have been given its type.
+MAX_SHARE = 0.8
+#: A feature's own rate is at most this multiple of the common one; beyond it, a pattern is a response.
+MAX_RELATIVE_RATE = 3
+#: A few rates need no more cells than these.
+_FITTED_CELLS = 20_000
 
 
-def looks_like_spill_over(design: Design, moments: Moments, on_intrinsic: np.ndarray) -> np.ndarray:
-    if not len(design.neighbour_gram):
-        return np.zeros(on_intrinsic.shape[1], bool)
-    noise = moments.squares.sum(0) / design.class_sizes.sum() + 1e-30
-    length = np.sqrt(np.einsum("dg,dg->g", design.neighbour_gram @ on_intrinsic, on_intrinsic).clip(0) * noise)
-    z = (on_intrinsic * moments.on_neighbours).sum(0) / (length + 1e-30)
-    by_treatment = np.square(moments.by_class.sum(0)).sum(0) / noise - design.live.sum()
-    return (z > _MIN_Z) & (z**2 > _MIN_SHARE * by_treatment)
+@dataclass(frozen=True, eq=False)
+class SpillOver:
+    """Of cell i's signal, the share ``inflow[i, j]`` came from cell j."""
+
+    scale: AdditiveScale
+    kind: np.ndarray
+    #: From cells of other kinds, and from touching cells of the same kind.
+    inflow: sparse.csr_matrix
+    within_kind: sparse.csr_matrix
+    #: The share of a typical cell's signal that is ambient.
+    ambient: float
+
+    @classmethod
+    def fit(
+        cls, outcome: Outcome, tissue: Tissue, kind: np.ndarray, predictors: Predictors, seed: int
+    ) -> SpillOver | None:
+        """Give None where there is no sign of it. All cells send, and the first, which have `predictors`, receive."""
+        if outcome.additive is None or tissue.lattice or not kind.any():
+            return None
+        routes, rows = Routes(tissue, kind, outcome.additive.size), np.arange(len(predictors))
+        fitted = subsample(rows, _FITTED_CELLS, seed)
+        if not (rates := estimate_rates(outcome, routes, fitted, predictors[fitted]).astype(np.float32)).any():
+            return None
+        other, same, ambient = [], [], 0.0
+        for part in chunks(len(rows), 8192):
+            nearest, by_route = tissue.nearest[part], routes.weights(rows[part])
+            weights, by_contact = np.tensordot(np.stack([rates, rates * BY_CONTACT]), by_route, 1)
+            excess = np.maximum(weights.sum(1, keepdims=True) / MAX_SHARE, 1)
+            foreign = kind[nearest] != kind[part, None]
+            other.append(by_neighbour(nearest, weights * foreign / excess, len(kind)))
+            same.append(by_neighbour(nearest, by_contact * ~foreign / excess, len(kind)))
+            ambient += float(((weights - by_contact) / excess).sum()) / len(rows)
+        return cls(outcome.additive, kind, sparse.vstack(other, "csr"), sparse.vstack(same, "csr"), ambient)
+
+    def senders(self, values: np.ndarray) -> Senders:
+        held = self.scale.levels(values)
+        if (gaps := np.isnan(held)).any():
+            # A gap is taken to hold what is usual for its kind.
+            held[gaps] = 0
+            usual = level_means(held, self.kind) / level_means((~gaps).astype(np.float32), self.kind).clip(1e-9)
+            held[gaps] = usual[self.kind][gaps]
+        return Senders(held, level_means(held, self.kind))
+
+
+@dataclass(frozen=True, eq=False)
+class Senders:
+    """One block of features on the additive scale: every cell's levels, and each kind's mean."""
+
+    levels: np.ndarray
+    means: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Spilled:
+    """What one type's cells received, with features on the last axis."""
+
+    #: The residual change in the outcome.
+    change: np.ndarray
+    #: The levels that came in.
+    received: np.ndarray
+    #: By feature: the share of the type's signal that came in, and the kind that sent most.
+    share: np.ndarray
+    source: np.ndarray
+    #: By feature: the change in the outcome if ambient signal from richer kinds rose by its average amount.
+    ambient_step: np.ndarray
+
+
+class Receiver:
+    """The cells of one type, as they receive spill-over."""
+
+    def __init__(self, model: SpillOver, rows: slice, tissue: Tissue, nuisance: Nuisance) -> None:
+        self._model, self._nuisance, self._inflow = model, nuisance, model.inflow[rows]
+        kind = model.kind[rows]
+        self._kind = kind if np.ptp(kind) else kind[:1]
+        from_kind = (self._inflow @ indicator(model.kind)).toarray()
+        self._foreign_share, self._mean_from_kind = from_kind.sum(1, keepdims=True), from_kind.mean(0)
+        self._exposure = nuisance.projected(from_kind)
+        self._abundance = (np.bincount(model.kind) / len(model.kind)).astype(np.float32)
+
+        touching = model.within_kind[rows][:, rows]
+        self._own_share = float(touching.sum()) / len(kind)
+        self._crowding = nuisance.projected(np.asarray(touching.sum(1), np.float32))
+        # The next cells out share any smooth response with the touching ones, but no molecules.
+        apart = by_neighbour(tissue.nearest[rows, N_TOUCHING : SHELLS[1]], np.ones(1), len(model.kind))[:, rows]
+        self._touching_less_apart = touching - apart * np.float32(touching.sum() / max(apart.nnz, 1))
+        self._information = float(np.square(touching.data).sum()) / 2
+        #: The mean share of a cell's signal that is its neighbours'.
+        self.share = float(self._foreign_share.mean()) + self._own_share
+
+    def spilled(self, residuals: np.ndarray, observed: np.ndarray | None, senders: Senders) -> Spilled:
+        """Predict the spill-over in `residuals`, with a rate for each feature that is shrunk to the common one."""
+        link, own = self._model.scale.linked, senders.means[self._kind]
+        received, usual = self._inflow @ senders.levels, own.mean(0)
+        mixed = received - self._foreign_share * own
+        mixed += own - mixed.mean(0)
+        change = self._nuisance.residualise(link(mixed), observed=observed)
+        left = residuals - change
+        noise = column_dots(left, left) / (len(left) if observed is None else observed.sum(0).clip(1)) + 1e-30
+
+        # Only richer kinds can send a gradient; poorer ones dilute every feature alike.
+        richer, poorer = (senders.means - usual).clip(0), (senders.means - usual).clip(None, 0)
+        instrument, dilution = self._exposure @ richer, self._exposure @ poorer
+        length = column_dots(instrument, instrument).astype(np.float64) + 1e-30
+        prior_variance = RATE_SPREAD**2 * length / (length + column_dots(dilution, dilution))
+        slope = column_dots(instrument, change).clip(0) / length
+        departure = slope * column_dots(instrument, left) / (slope**2 * length + noise / prior_variance)
+        rate = (1 + departure).clip(0, MAX_RELATIVE_RATE).astype(np.float32)
+        change *= rate
+        received *= rate
+
+        if self._model.scale.link != "identity":
+            # Mixing with like cells raises a mean logarithm, by less than twice its variance per unit of share.
+            crowding = self._crowding[:, 0]
+            change += self._crowding * (crowding @ (residuals - change) / (crowding @ crowding + 1e-20)).clip(
+                0, 2 * noise
+            )
+        soup = np.sqrt(self._abundance @ np.square(richer))
+        return Spilled(
+            change if observed is None else change * observed,
+            received,
+            share=np.where(usual > 0, received.mean(0) / (np.abs(usual) + 1e-30), np.nan).clip(0, 1),
+            source=(self._mean_from_kind[:, None] * senders.means).argmax(0),
+            ambient_step=link(usual + self._model.ambient * soup) - link(usual),
+        )
+
+    def contact_inflation(self, standardised: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Give the factor by which molecules that touching cells of this type share inflate a smooth sum's variance.
+
+        A pair's correlation is a slope times the share that passes. Its prior is 2 ± 1, as each cell gives to the other.
+        """
+        products = column_dots(standardised, self._touching_less_apart @ standardised) / variance / 2
+        slope = ((products + 2) / (self._information + 1)).clip(0)
+        return np.square(1 + slope * self._own_share / 2)
+
+    def kept(self, spilled: Spilled, senders: Senders) -> np.ndarray:
+        """Give cells × features of the expected share of each value that is the cell's own."""
+        # The floor keeps a type's signal where no neighbour has any to send.
+        own = senders.means[self._kind] * np.maximum(1 - np.nan_to_num(spilled.share), 0.01)
+        own = own * (1 - self._foreign_share) / (1 - self._foreign_share.mean()) + 1e-30
+        return own / (own + spilled.received)

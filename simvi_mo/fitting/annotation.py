@@ -1,13 +1,8 @@
 """Gather what later analyses need of a fit, and write it to the data."""
 
-import numpy as np
-from scipy import sparse
-
-from simvi_mo._utils.arrays import chunks
 from simvi_mo._utils.progress import logger
 from simvi_mo.closed_form.niche import NicheSpace
 from simvi_mo.data.access import Data
-from simvi_mo.data.graph import SHELLS, Neighbours
 from simvi_mo.data.record import FitRecord, Settings
 from simvi_mo.data.slots import StoredFit, write_fit
 from simvi_mo.fitting.cells import PreparedCells
@@ -23,7 +18,6 @@ def annotate(
     # A model whose training failed has no niche axes of its own.
     niche_space = model.niche_space or NicheSpace.fit(*embeddings, layout.neighbours, model.seed)
     niche = niche_space.embed(*embeddings, layout.neighbours, layout.xy)
-    touching = np.vstack([_touching(layout.neighbours, rows) @ embeddings.intrinsic for rows in chunks(len(niche))])
     fit = StoredFit(
         record=_record(model, prepared),
         intrinsic=embeddings.intrinsic,
@@ -36,7 +30,7 @@ def annotate(
         tile=layout.tile,
         group=cells.group,
         has_neighbours=layout.neighbours.nearest[:, 0] >= 0,
-        neighbour_intrinsic=touching,
+        neighbour_intrinsic=layout.neighbours.touching_mean(embeddings.intrinsic),
         overfit=model.surroundings.overfit(prepared.inputs.components, cells.group),
         observed={key: output.observed for key, output in outputs.items()},
         covariates={key: output.covariates for key, output in outputs.items()},
@@ -59,8 +53,3 @@ def _record(model: TrainedParts, prepared: PreparedCells) -> FitRecord:
         history=model.history,
         diagnostics=model.checks,
     )
-
-
-def _touching(neighbours: Neighbours, rows: slice) -> sparse.csr_matrix:
-    # Nested means, so that the nearest cells, which spill over most, weigh most.
-    return sum(neighbours.mean_operator(rows, 0, size) for size in (2, 4, SHELLS[0])) / 3

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from torch import nn
 
+from simvi_mo._utils.additive import AdditiveScale
 from simvi_mo._utils.matrices import Matrix, as_csr
 from simvi_mo.errors import InputError, not_found
 
@@ -95,6 +96,13 @@ class Modality(ABC):
         features.
         """
         return self.matrix(adata)
+
+    def additive_scale(self, covariates: np.ndarray) -> AdditiveScale | None:
+        """Say how `outcome` follows from counts or intensities, so that spill-over between cells can be removed.
+
+        `covariates` is as in `outcome`. None, the default, suits values that do not add up, such as proportions.
+        """
+        return None
 
     def representations(self, adata: AnnData) -> dict[str, np.ndarray]:
         """Give named matrices for the modality's ``obsm``."""

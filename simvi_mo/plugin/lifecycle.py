@@ -5,6 +5,9 @@ from __future__ import annotations
 from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any, TypedDict
 
+import numpy as np
+
+from simvi_mo._utils.additive import AdditiveScale
 from simvi_mo._utils.archives import pack
 from simvi_mo.errors import PluginError
 from simvi_mo.plugin import registry
@@ -97,6 +100,12 @@ def restore(description: PluginDescription, key: str, given: str | Modality | No
             setattr(modality, option, value)
     modality.features, modality.state = description["features"], description["state"]
     return modality
+
+
+def additive_scale_of(modality: Modality, covariates: np.ndarray) -> AdditiveScale | None:
+    """Give the plugin's scale, unless it inherits one that describes an `outcome` which it has since replaced."""
+    last = next(cls for cls in type(modality).__mro__ if {"outcome", "additive_scale"} & vars(cls).keys())
+    return modality.additive_scale(covariates) if "additive_scale" in vars(last) else None
 
 
 def _options(modality: Modality) -> dict[str, Any]:

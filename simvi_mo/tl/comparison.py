@@ -58,8 +58,8 @@ def compare(
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.effects.by_sample import effect_sizes
-    from simvi_mo.tl.effects import effect_covariates, pose
     from simvi_mo.tl.outcomes import choose_outcome
+    from simvi_mo.tl.problems import effect_covariates, effect_problem
 
     require_effects(effects)
     if outcome is None and (outcome := effects.params["outcome"]) is None:
@@ -85,7 +85,8 @@ def compare(
     chosen = choose_outcome(data, outcome, fitted, modalities, list(effects.features))
     covariates = effect_covariates(data, effects.params.get("covariates")).values()
     within = [Labels(patients.codes), Labels(conditions.codes)]
-    problem = pose(data, fitted, chosen, [*covariates, *within], effects.params["seed"])
+    by, fit_key, seed = (effects.params.get(name) for name in ("by", "fit_key", "seed"))
+    problem = effect_problem(data, fitted, chosen, [*covariates, *within], by, fit_key, seed or 0)
     sizes = effect_sizes(problem, sample_of)
     before, after = pd.DataFrame(sizes[~is_group]), pd.DataFrame(sizes[is_group])
     pval = _paired(after - before) if len(first) > n_patients else _unpaired(before, after)

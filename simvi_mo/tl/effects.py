@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from simvi_mo._utils.arrays import cross
 from simvi_mo._utils.clustering import leiden_of_sample
 from simvi_mo.data import access
-from simvi_mo.data.covariates import Labels, Numbers, read_covariates
 from simvi_mo.data.modalities import ModalityChoice
-from simvi_mo.data.slots import StoredFit, read_fit
+from simvi_mo.data.slots import read_fit
 from simvi_mo.effects.engine import solve
 from simvi_mo.effects.from_arrays import POSITIVITY_RESOLUTION
-from simvi_mo.effects.predictors import Predictors, assign_folds, merge_into_classes, standardise
-from simvi_mo.effects.problem import Mode, Problem
+from simvi_mo.effects.problem import Mode
 from simvi_mo.effects.result import Effects
-from simvi_mo.tl.outcomes import Chosen, choose_outcome
-
-#: With fewer cells to a label on average, too little is left to compare within labels.
-_MIN_CELLS_PER_LABEL = 5
+from simvi_mo.tl.outcomes import choose_outcome
+from simvi_mo.tl.problems import effect_covariates, effect_problem
 
 
 def spatial_effects(
     data: access.Data,
     outcome: Any = None,
     *,
+    by: str | None = None,
     features: Any = None,
     covariates: str | Sequence[str] | None = None,
     mode: Mode | None = None,
@@ -48,6 +41,9 @@ def spatial_effects(
     outcome
         A modality's key, for all its features on its plugin's scale; an obsm slot such as ``"atac:X_lsi"``; one or
         more obs columns; a DataFrame, matched by barcode; or an array. Optional if there is one modality.
+    by
+        The obs column of cell types, each of which is tested on its own. By default the fit's labels or, without any,
+        its identity groups with similar ones joined.
     features
         Use only these of the outcome's features.
     covariates
@@ -62,7 +58,8 @@ def spatial_effects(
     positivity_filter
         Leave out flagged cells and, in the paper's modes, violating archetypes.
     learner
-        A scikit-learn regressor to replace least squares as the nuisance model. It is fitted per feature and fold.
+        A scikit-learn regressor to replace least squares as the nuisance model. It is fitted per feature, type and
+        fold.
     modalities
         The outcome's plugin, if `fit` did not use it, it is not installed, or the counts have moved to a layer.
     fit_key
@@ -75,53 +72,16 @@ def spatial_effects(
     mode = mode or ("individual" if fitted.record.settings.preset == "paper" else "shrunk")
     adjusted_for = effect_covariates(data, covariates)
     chosen = choose_outcome(data, outcome, fitted, modalities, features)
-    problem = pose(data, fitted, chosen, adjusted_for.values(), seed)
+    problem = effect_problem(data, fitted, chosen, adjusted_for.values(), by, fit_key, seed)
     if mode != "shrunk":
         problem.spatial = fitted.spatial
         problem.cluster = leiden_of_sample(fitted.intrinsic, POSITIVITY_RESOLUTION, seed)
     return solve(
         problem,
-        {"outcome": chosen.name, "covariates": list(adjusted_for), "fit_key": fit_key},
+        {"outcome": chosen.name, "by": by, "covariates": list(adjusted_for), "fit_key": fit_key},
         mode=mode,
         n_archetypes=n_archetypes,
         positivity_filter=positivity_filter,
         learner=learner,
         seed=seed,
     )
-
-
-def effect_covariates(data: access.Data, names: Any) -> dict[str, Labels | Numbers]:
-    return read_covariates(data, names, max_levels=data.n_obs / _MIN_CELLS_PER_LABEL)
-
-
-def pose(
-    data: access.Data, fitted: StoredFit, chosen: Chosen, covariates: Collection[Labels | Numbers], seed: int
-) -> Problem:
-    """Gather what the engine needs."""
-    labels = [fitted.label.codes, *(each.codes for each in covariates if isinstance(each, Labels))]
-    numbers = [each.values for each in covariates if isinstance(each, Numbers)]
-    group, known = fitted.group, cross(fitted.library.codes, fitted.batch.codes, *labels)
-    strata, family = cross(known, group), fitted.record.families[group]
-    depths = np.hstack(list(fitted.covariates.values()))
-    technical = depths if chosen.covariates is None else chosen.covariates
-    technical = np.where(chosen.outcome.measured[:, None], technical, np.nan)
-    predictors = Predictors(
-        intrinsic=fitted.intrinsic,
-        treatment=fitted.treatment,
-        covariates=standardise(np.hstack([depths, *numbers])),
-        technical=standardise(technical, mark_gaps=False),
-        strata=strata,
-        classes=merge_into_classes(group, *labels),
-        tile=fitted.tile,
-        fold=assign_folds(strata, seed),
-        neighbour_intrinsic=fitted.neighbour_intrinsic,
-    )
-    placed, inflation = fitted.has_neighbours, fitted.record.inflation
-    problem = Problem(data.obs_names.copy(), chosen.outcome, predictors, placed, fitted.treatment, group, inflation)
-    if (wider := cross(known, family)).max() < strata.max() or len(inflation):
-        classes = merge_into_classes(family, *labels)
-        unused = dict.fromkeys(["intrinsic", "neighbour_intrinsic"], fitted.intrinsic[:, :0])
-        problem.stricter = replace(
-            predictors, strata=wider, classes=classes, treatment=fitted.held_out_treatment, **unused
-        )
-    return problem

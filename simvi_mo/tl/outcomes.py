@@ -28,6 +28,8 @@ class Chosen:
     name: str | list[str] | None
     #: The nuisance covariates of the modality that it comes from, if any.
     covariates: np.ndarray | None = None
+    #: Where its values are, if it is a whole modality.
+    measurements: Measurements | None = None
 
 
 def choose_outcome(
@@ -138,7 +140,9 @@ def _modality(data: access.Data, key: str, fitted: StoredFit | None, choice: Mod
             values = measurements.modality.outcome(chunk, np.nan_to_num(covariates[part]))
             yield np.arange(part.start, part.stop), take_columns(values, own[columns])
 
-    return Chosen(Outcome(names, measured, stream).placed(rows), key or "X", access.take_rows(covariates, rows))
+    additive = lifecycle.additive_scale_of(measurements.modality, np.nan_to_num(covariates))
+    outcome = Outcome(names, measured, stream, additive=additive).placed(rows)
+    return Chosen(outcome, key or "X", access.take_rows(covariates, rows), measurements)
 
 
 def _stored_covariates(

@@ -1,0 +1,68 @@
+"""Work through an outcome a few features at a time, each block dense and with every cell in it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import psutil
+from scipy import sparse
+
+from simvi_mo._utils.arrays import chunks
+from simvi_mo._utils.matrices import dense
+from simvi_mo._utils.progress import progress
+from simvi_mo.effects.outcome import Chunk, Outcome
+
+Result = TypeVar("Result")
+#: Stored values held from one reading of the outcome: about 0.6 GB if they are sparse.
+_VALUES_PER_PANEL = 80_000_000
+#: Values in one block. Narrower blocks than the least width waste most of a sparse product on its indices.
+_VALUES_PER_BLOCK, _MIN_WIDTH, _MAX_WIDTH = 4_000_000, 8, 256
+#: Values in all the blocks under way, each of which needs about ten working copies.
+_VALUES_AT_ONCE = 40_000_000
+
+
+def map_blocks(work: Callable[[np.ndarray], Result], outcome: Outcome, label: str) -> Iterator[tuple[slice, Result]]:
+    """Yield each block's columns and what `work` gives for its values, which it may change. Blocks run in threads."""
+    n_cells, n_features = len(outcome.measured), len(outcome.features)
+    width = int(np.clip(_VALUES_PER_BLOCK // n_cells, _MIN_WIDTH, _MAX_WIDTH))
+    n_threads = min(_n_cores(), max(_VALUES_AT_ONCE // (width * n_cells), 1))
+
+    def run(panel: list[Chunk], columns: slice) -> Result:
+        values = np.empty((n_cells, columns.stop - columns.start), np.float32)
+        for cells, part in panel:
+            values[cells] = dense(part[:, columns])
+        return work(values)
+
+    start, pool = 0, ThreadPoolExecutor(n_threads)
+    try:
+        with progress(None, label, total=n_features) as bar:
+            while start < n_features:
+                panel = _read_panel(outcome, np.arange(start, n_features), width)
+                blocks = list(chunks(panel[0][1].shape[1], width))
+                for columns, result in zip(blocks, pool.map(partial(run, panel), blocks), strict=True):
+                    yield slice(start + columns.start, start + columns.stop), result
+                    bar.update(columns.stop - columns.start)
+                start += blocks[-1].stop
+                del panel
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _read_panel(outcome: Outcome, columns: np.ndarray, width: int) -> list[Chunk]:
+    """Read as many of the first `columns` as fit, in whole blocks, going by how full the first cells are."""
+    _, first = next(chunk for chunk in outcome.stream(columns) if len(chunk[0]))
+    filled = np.bincount(first.indices, minlength=len(columns)) / first.shape[0] if sparse.issparse(first) else 1
+    stored = np.cumsum(np.broadcast_to(filled, len(columns))) * len(outcome.measured)
+    n_fitting = int(np.searchsorted(stored, _VALUES_PER_PANEL, "right"))
+    columns = columns if n_fitting == len(columns) else columns[: max(n_fitting // width, 1) * width]
+    return [(cells, part.tocsc() if sparse.issparse(part) else part) for cells, part in outcome.stream(columns)]
+
+
+def _n_cores() -> int:
+    allowed = len(psutil.Process().cpu_affinity()) if hasattr(psutil.Process, "cpu_affinity") else os.cpu_count()
+    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or allowed or 1)

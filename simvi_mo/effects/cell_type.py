@@ -1,0 +1,135 @@
+"""All that the features of one cell type share: its nuisance model, its kernels and what spills into it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from simvi_mo._utils.arrays import column_dots, cross, indicator
+from simvi_mo.data.graph import SHELLS
+from simvi_mo.effects.bases import composition_axes, field_spacings, spline_basis, type_shares
+from simvi_mo.effects.cohort import Cohort
+from simvi_mo.effects.kernels import Kernel
+from simvi_mo.effects.nuisance import MIN_DEGREES, Nuisance, observed_mask, orthonormal
+from simvi_mo.effects.problem import MIN_CELLS
+from simvi_mo.effects.spill_over import Receiver, Senders, Spilled
+
+#: Fewer values above a feature's least, such as non-zero counts, cannot reach a p-value that survives correction.
+MIN_VALUES = 10
+#: Why a feature is untested in a type, by code; 0 if it is tested.
+NOTES = ("", "measured in too few cells", "constant", "fixed by identity and covariates", "detected in too few cells")
+TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES = 1, 2, 3, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One description of the surroundings."""
+
+    family: Literal["learned", "composition", "field"]
+    #: The number of neighbours, or the spacing of knots.
+    reach: int
+    kernel: Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Cells × features without nuisance and spill-over, in the outcome's units, and 0 where unmeasured."""
+
+    values: np.ndarray
+    #: 1 where measured; None if all are.
+    observed: np.ndarray | None
+    #: The `change` and `ambient_step` of what spilled in; None without a model of it.
+    spilled: np.ndarray | None
+    ambient_step: np.ndarray | None
+
+    def of(self, features: np.ndarray, less: np.ndarray) -> Residuals:
+        """Keep some features, and subtract `less` from them."""
+        kept = Residuals(*(None if each is None else each[..., features] for each in vars(self).values()))  # type: ignore[arg-type]
+        return replace(kept, values=kept.values - (less if kept.observed is None else less * kept.observed))
+
+
+class CellType:
+    """The cells in `rows` of a cohort."""
+
+    def __init__(self, cohort: Cohort, rows: slice, learner: Any = None) -> None:
+        self.cohort, self.rows, self.learner, self.n_cells = cohort, rows, learner, rows.stop - rows.start
+        self.predictors = replace(cohort.predictors[rows], classes=np.zeros(self.n_cells, int))
+        self.nuisance = Nuisance(self.predictors, cohort.problem.adjusts_intrinsic)
+        self.receiver = cohort.spill_over and Receiver(cohort.spill_over, rows, cohort.tissue, self.nuisance)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """None if the type has too few cells."""
+        if self.n_cells < MIN_CELLS or self.nuisance.degrees < MIN_DEGREES:
+            return []
+        problem, tissue, nuisance = self.cohort.problem, self.cohort.tissue, self.nuisance
+        kind = problem.identities.kind
+        neighbours = np.append(kind, -1)[problem.tissue.nearest[self.cohort.rows[self.rows]]]
+        sources = [Source("learned", 0, Kernel(self.predictors.treatment[:, : len(problem.direction_scale)], nuisance))]
+        for reach in SHELLS:
+            axes = composition_axes(nuisance.projected(np.sqrt(type_shares(neighbours[:, :reach], kind.max() + 1))))
+            sources.append(Source("composition", reach, Kernel(axes, nuisance)))
+        position, piece = tissue.position[self.rows], tissue.piece[self.rows]
+        for spacing in field_spacings(position, piece):
+            sources.append(Source("field", spacing, Kernel(spline_basis(position, piece, spacing), nuisance)))
+        return [source for source in sources if source.kernel.testable]
+
+    @cached_property
+    def self_correlation(self) -> float:
+        """Bound the correlation that a learned direction can have with a cell's noise although nothing responds.
+
+        It reads the neighbours' profiles. Those hold what spilled from the cell, and are what the cell is centred on.
+        """
+        if self.cohort.problem.inflation is None:
+            return 0.0
+        strata = np.append(self.cohort.predictors.strata, np.full(len(self.cohort.rows) + 1, -1))
+        alike = strata[self.cohort.tissue.nearest[self.rows, : SHELLS[1]]] == self.predictors.strata[:, None]
+        centring = SHELLS[1] ** 0.5 * (alike.mean(1) / self.nuisance.sizes[self.nuisance.strata]).mean()
+        # The cell is one of about four that its neighbours receive from, which gives the root of a quarter.
+        return float(centring + (self.receiver.share / 2 if self.receiver else 0))
+
+    @cached_property
+    def subtype_axes(self) -> np.ndarray:
+        """An orthonormal basis of the separate subtypes within this type."""
+        return orthonormal(self.nuisance.projected(self._members(self.cohort.problem.identities.subtype)))
+
+    @cached_property
+    def identity_axes(self) -> np.ndarray:
+        """The same for identity groups and the intrinsic embedding."""
+        groups = self._members(self.cohort.problem.identities.group)
+        return orthonormal(self.nuisance.projected(np.hstack([groups, self.predictors.intrinsic])))
+
+    def _members(self, codes: np.ndarray) -> np.ndarray:
+        return indicator(cross(codes[self.cohort.rows[self.rows]])).toarray()
+
+    def residuals(self, values: np.ndarray, senders: Senders | None) -> tuple[Residuals, Spilled | None]:
+        observed = observed_mask(values)
+        left = self.nuisance.residualise(values, self.learner, observed)
+        if self.receiver is None or senders is None:
+            return Residuals(left, observed, None, None), None
+        spilled = self.receiver.spilled(left, observed, senders)
+        left -= spilled.change
+        return Residuals(left, observed, spilled.change, spilled.ambient_step), spilled
+
+    def census(self, values: np.ndarray, residuals: Residuals) -> dict[str, np.ndarray]:
+        """Count each feature's measured and detected cells, and say why it cannot be tested."""
+        observed, left = residuals.observed, residuals.values
+        n_cells = np.full(values.shape[1], self.n_cells) if observed is None else np.count_nonzero(observed, 0)
+        n_values = np.count_nonzero(values > np.fmin.reduce(values), 0)
+        values = values if observed is None else np.nan_to_num(values)
+        left = left if residuals.spilled is None else left + residuals.spilled
+        squares, total = column_dots(left, left), column_dots(values, values)
+        too_few = n_cells < MIN_CELLS
+        # Below the bound, a sum of squares is float32's rounding error.
+        reasons = [too_few | (not self.sources), n_values == 0, squares <= 1e-9 * total, n_values < MIN_VALUES]
+        axes = self.identity_axes
+        by_identity = np.square(axes.T @ left).sum(0) - axes.shape[1] * squares / max(self.nuisance.degrees, 1)
+        return {
+            "note": np.select(reasons, [TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES], 0).astype(np.int8),
+            "n_cells": n_cells,
+            "n_values": n_values,
+            "beyond_identity": squares - by_identity.clip(0),
+        }

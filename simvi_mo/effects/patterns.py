@@ -1,0 +1,109 @@
+"""The part of an effect that follows neighbours' types and smooth fields: how it is fitted, kept and computed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from simvi_mo._utils.arrays import cross, indicator, inverse_map
+from simvi_mo._utils.multiple_testing import cauchy_combination
+from simvi_mo.effects.bases import spline_basis
+from simvi_mo.effects.cell_type import CellType, Residuals
+from simvi_mo.effects.evidence import Evidence, gather_evidence
+
+#: A pattern counts half at this p-value, where about half of a typical panel's features are null. At ten times it,
+#: none is fitted.
+EVEN_ODDS = 0.002
+_STACKING_SWEEPS = 30
+
+
+@dataclass
+class Pattern:
+    """One source's coefficients in one cell type, for the features that follow it."""
+
+    #: The type's rows.
+    start: int
+    stop: int
+    #: A field has a spacing of knots, and its basis is made again. Any other keeps its basis.
+    spacing: int | None
+    basis: np.ndarray | None
+    features: np.ndarray
+    coefficients: np.ndarray
+
+
+@dataclass
+class Patterns:
+    """All of them, with what their bases need for each tested cell."""
+
+    parts: list[Pattern]
+    position: np.ndarray
+    piece: np.ndarray
+    strata: np.ndarray
+
+    def add_to(self, effects: np.ndarray, cells: np.ndarray, features: np.ndarray, loadings: np.ndarray) -> None:
+        """Add the patterns of `features` in `cells`, times a number for each feature or a matrix with a row for each."""
+        for part in self.parts:
+            rows = np.flatnonzero((cells >= part.start) & (cells < part.stop))
+            stored = inverse_map(part.features, max(part.features.max(), features.max(initial=0)) + 1)[features]
+            if not len(rows) or not len(asked := np.flatnonzero(stored >= 0)):
+                continue
+            own, wanted = slice(part.start, part.stop), cells[rows] - part.start
+            basis = spline_basis(self.position[own], self.piece[own], part.spacing) if part.spacing else part.basis
+            assert basis is not None
+            coefficients = part.coefficients[:, stored[asked]]
+            coefficients = coefficients * loadings[asked] if loadings.ndim == 1 else coefficients @ loadings[asked]
+            strata = cross(self.strata[own])
+            means = (indicator(strata).T @ basis) @ coefficients / np.bincount(strata)[:, None]
+            columns = asked if loadings.ndim == 1 else np.arange(loadings.shape[1])
+            effects[np.ix_(rows, columns)] += basis[wanted] @ coefficients - means.astype(np.float32)[strata[wanted]]
+
+
+def fit_patterns(
+    cell_type: CellType, residuals: Residuals, evidence: Evidence, tested: np.ndarray, effects: np.ndarray
+) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """Fit what `effects` leave of the residuals, and add it to them. Give features and coefficients by source.
+
+    Each source gets a ridge fit. Their weights minimise an unbiased estimate of the squared error (Stein 1981).
+    """
+    sources = [at for at, source in enumerate(cell_type.sources) if source.family != "learned"]
+    if not sources:
+        return {}
+    chosen = np.flatnonzero(tested & (_joined(evidence, sources) < 10 * EVEN_ODDS))
+    if not len(chosen):
+        return {}
+    rest = residuals.of(chosen, effects[:, chosen])
+    evidence = gather_evidence(cell_type, rest)
+    fits, ridges = np.zeros((len(chosen), len(sources), len(effects)), np.float32), []
+    cost = np.full(fits.shape[:2], np.inf)
+    for index, at in enumerate(sources):
+        kernel, used = cell_type.sources[at].kernel, np.flatnonzero(evidence.by_source[at] < 10 * EVEN_ODDS)
+        coefficients, degrees = kernel.ridge(evidence.projections[at][:, used], evidence.excess[at, used])
+        fits[used, index] = cell_type.nuisance.centred(kernel.basis @ coefficients).T
+        # One more degree, for the prior variance that was estimated too.
+        cost[used, index] = (degrees + 1) * evidence.variance[used]
+        ridges.append((used, coefficients))
+    if rest.observed is not None:
+        fits *= rest.observed.T[:, None]
+    weights = _stack(fits @ fits.transpose(0, 2, 1), (fits @ evidence.standardised.T[:, :, None])[:, :, 0] - cost)
+    weights = (weights * (evidence.unit / (1 + _joined(evidence, sources) / EVEN_ODDS))[:, None]).astype(np.float32)
+    effects[:, chosen] += (weights[:, None] @ fits)[:, 0].T
+    found = {}
+    for at, weight, (used, coefficients) in zip(sources, weights.T, ridges, strict=True):
+        if (kept := weight[used] > 0).any():
+            found[at] = chosen[used[kept]], (coefficients * weight[used])[:, kept]
+    return found
+
+
+def _joined(evidence: Evidence, sources: list[int]) -> np.ndarray:
+    return cauchy_combination(evidence.by_source[sources], np.ones(len(sources)))
+
+
+def _stack(products: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Minimise wᵀ P w − 2 gᵀ w over w ≥ 0 for each feature, by coordinate descent."""
+    weights = np.zeros(gains.shape)
+    for _ in range(_STACKING_SWEEPS):
+        for at in range(gains.shape[1]):
+            step = (gains[:, at] - np.einsum("gk,gk->g", products[:, at], weights)) / (products[:, at, at] + 1e-30)
+            weights[:, at] = np.maximum(weights[:, at] + step, 0)
+    return weights

@@ -1,0 +1,80 @@
+"""Where cells lie: their neighbours, the separate pieces of tissue, and positions in a unit that all tissues share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from simvi_mo._utils.arrays import cross, demean, inverse_map, level_means
+from simvi_mo.data.graph import SHELLS, Neighbours, from_coordinates
+
+#: Cells with up to this rank can share a border. The graph's default degree, and twice a typical cell's contacts.
+N_TOUCHING = 10
+#: On a square or hexagonal grid the third neighbour is as near as the first. Among cells it is 1.3 to 1.8 times as far.
+_LATTICE_RATIO = 1.15
+
+
+@dataclass(frozen=True, eq=False)
+class Tissue:
+    """Arrays with a row per cell. Lengths are in pitches: the side of the square that a typical cell has to itself."""
+
+    #: The 60 nearest cells, nearest first, padded with -1.
+    nearest: np.ndarray
+    #: To the first `N_TOUCHING` of them.
+    distance: np.ndarray
+    #: Numbers the connected pieces. No piece spans two libraries.
+    piece: np.ndarray
+    #: Along each piece's principal axes, from its centre. No columns if there are no coordinates.
+    position: np.ndarray
+    #: Whether the cells are spots or bins of a grid, which nobody segmented.
+    lattice: bool = False
+
+    @classmethod
+    def of(cls, xy: np.ndarray | None, library: np.ndarray, given: Neighbours | None = None) -> Tissue:
+        """Neighbours are the `given` ones, or else the nearest. With neither, each library is one piece."""
+        by_place = None if xy is None else from_coordinates(xy, library)
+        neighbours, n_cells = given or by_place, len(library)
+        nearest = np.full((n_cells, SHELLS[-1]), -1, np.int32) if neighbours is None else neighbours.nearest
+        piece = cross(library) if neighbours is None else connected_components(neighbours.graph, directed=False)[1]
+        # A disc of radius r pitches holds π r² cells.
+        by_rank = np.sqrt((np.arange(N_TOUCHING, dtype=np.float32) + 1) / np.pi)
+        if xy is None or by_place is None:
+            return cls(nearest, np.tile(by_rank, (n_cells, 1)), piece, np.zeros((n_cells, 0), np.float32))
+        spacing = pd.DataFrame(_distances(xy, by_place.nearest)[:, : SHELLS[0]])
+        pitch = (spacing / by_rank[: SHELLS[0]]).groupby(library).transform("median").ffill(axis=1).iloc[:, -1]
+        scaled = np.nan_to_num(demean(np.nan_to_num(xy), piece) / pitch.to_numpy()[:, None])
+        distance = np.nan_to_num(_distances(xy, nearest) / pitch.to_numpy()[:, None], nan=np.inf).astype(np.float32)
+        lattice = bool((spacing[2] / spacing[0]).fillna(np.inf).median() < _LATTICE_RATIO)
+        return cls(nearest, distance, piece, _on_principal_axes(scaled, piece), lattice)
+
+    def __getitem__(self, rows: np.ndarray) -> Tissue:
+        """Keep and renumber some cells. A neighbour that is not kept becomes -1."""
+        renumbered = np.append(inverse_map(rows, len(self.piece)), -1).astype(np.int32)
+        parts = (self.distance, self.piece, self.position)
+        return Tissue(renumbered[self.nearest[rows]], *(each[rows] for each in parts), lattice=self.lattice)
+
+
+def by_neighbour(nearest: np.ndarray, weights: np.ndarray, n_columns: int) -> sparse.csr_matrix:
+    """Give the matrix with `weights` at the columns that `nearest` lists, and their sum where one repeats."""
+    used = (nearest >= 0) & (weights > 0)
+    values = np.broadcast_to(weights, used.shape)[used].astype(np.float32)
+    matrix = sparse.csr_matrix((values, nearest[used], np.append(0, used.sum(1).cumsum())), (len(used), n_columns))
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _distances(xy: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    near = nearest[:, :N_TOUCHING]
+    return np.where(near >= 0, np.sqrt(sum((axis[near] - axis[:, None]) ** 2 for axis in xy.T)), np.nan)
+
+
+def _on_principal_axes(centred: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    """Turn each piece, so that no result depends on how the slide was laid."""
+    n_axes = centred.shape[1]
+    products = level_means((centred[:, :, None] * centred[:, None]).reshape(len(centred), -1), piece)
+    axes = np.linalg.eigh(products.reshape(-1, n_axes, n_axes))[1][:, :, ::-1]
+    return np.einsum("ij,ijk->ik", centred, axes[piece]).astype(np.float32)

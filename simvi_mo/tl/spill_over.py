@@ -1,0 +1,69 @@
+"""Counts or intensities without what spilled in from cells of other types."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from simvi_mo._utils.arrays import inverse_map
+from simvi_mo._utils.matrices import as_csr
+from simvi_mo.data import access
+from simvi_mo.data.slots import read_fit
+from simvi_mo.errors import InputError
+
+if TYPE_CHECKING:
+    from simvi_mo.data.modalities import ModalityChoice
+
+
+def corrected_counts(
+    data: access.Data,
+    modality: str | None = None,
+    *,
+    by: str | None = None,
+    modalities: ModalityChoice = None,
+    fit_key: str | None = None,
+    seed: int = 0,
+) -> sparse.csr_matrix:
+    """Give a modality's counts or intensities, each times the expected share that is the cell's own.
+
+    They are for plots and marker tables. Give `spatial_effects` the raw ones, as it also allows for this model's error.
+
+    Parameters
+    ----------
+    data
+        A fitted MuData or AnnData. Nothing is written to it.
+    modality
+        Its key. Optional if there is one.
+    by, modalities, fit_key, seed
+        As in `spatial_effects`.
+
+    Returns
+    -------
+    A float32 matrix shaped like the modality's, ready for its ``layers``. It equals the input where no spill-over is
+    found, as on a grid of spots.
+    """
+    # Here, so that the other tools do not import torch.
+    from simvi_mo.effects.engine import own_shares
+    from simvi_mo.tl.outcomes import choose_outcome
+    from simvi_mo.tl.problems import effect_problem
+
+    fitted = read_fit(data, fit_key)
+    chosen = choose_outcome(data, modality, fitted, modalities)
+    if (source := chosen.measurements) is None or chosen.outcome.additive is None:
+        raise InputError(
+            f"{chosen.name!r} has no model of spill-over. Name a modality of counts or intensities, whose plugin "
+            "defines additive_scale."
+        )
+    layer = source.modality.layer
+    counts = as_csr(source.adata.X[:] if layer is None else source.adata.layers[layer][:]).tocsc()
+    if (counts.data < 0).any():
+        raise InputError("Some values are negative, so they have no shares. Give the raw counts or intensities.")
+    cell_of_row = inverse_map(access.rows_in(data, source.key), counts.shape[0])
+    for columns, shares in own_shares(effect_problem(data, fitted, chosen, [], by, fit_key, seed), seed):
+        stored = slice(counts.indptr[columns.start], counts.indptr[columns.stop])
+        column = np.repeat(np.arange(shares.shape[1]), np.diff(counts.indptr[columns.start : columns.stop + 1]))
+        cell = cell_of_row[counts.indices[stored]]
+        counts.data[stored] *= np.where(cell >= 0, shares[cell, column], 1)
+    return counts.tocsr()
