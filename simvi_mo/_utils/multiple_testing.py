@@ -20,7 +20,7 @@ def adjust_pvalues(pvalues: ArrayLike, weights: np.ndarray | None = None) -> np.
 
 
 def cauchy_combination(pvalues: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Join p-values along the first axis, however they depend on each other (Liu and Xie 2020). NaN ones are skipped."""
+    """Join p-values along the first axis, however they depend on each other (Liu and Xie 2020). NaN is skipped."""
     weights = np.where(np.isnan(pvalues), 0, weights.reshape(len(weights), -1))
     # The cap keeps one p-value near 1 from outvoting a small one.
     terms = 1 / np.tan(np.pi * np.clip(np.nan_to_num(pvalues), 1e-300, 0.99))

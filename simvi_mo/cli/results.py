@@ -49,6 +49,8 @@ class Results:
             effects.save(folder / f"effects_{stems[name]}.safetensors")
             table = ranked(effects)
             smo.io.write_table(table, folder / f"effects_{stems[name]}.csv")
+            calls = ranked(effects, by_type=True).query("call != 'untested'")
+            smo.io.write_table(calls, folder / f"effects_{stems[name]}.calls.csv", index=False)
             if responses := list(table.loc[table["call"] == "response", "feature"][:_N_BY_GROUP]):
                 by_type = effects.by_group(analysis.cell_types, responses)
                 smo.io.write_table(by_type, folder / f"effects_{stems[name]}.by_type.csv", index=False)

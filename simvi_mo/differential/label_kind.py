@@ -12,17 +12,19 @@ MIN_SHARE = 0.04
 
 
 def explained_shares(
-    labels: np.ndarray, identity: np.ndarray, groups: np.ndarray, surroundings: np.ndarray
+    labels: np.ndarray, identity: np.ndarray, groups: np.ndarray, surroundings: np.ndarray, tile: np.ndarray
 ) -> tuple[float, float]:
     """Give the share of the labels' variance that `identity` explains, and the share that `surroundings` then explain.
 
-    The surroundings get a slope in each of `groups`, as spatial effects do. What as many random columns would explain
-    is taken off.
+    The labels of the other cells in a `tile` count as surroundings too, as effects also follow smooth fields. Each gets
+    a slope in each of `groups`. What as many random columns would explain is taken off.
     """
     targets = indicator(labels).toarray().astype(np.float64)
     total = targets.var(0).sum() * len(labels)
     basis = orthonormal(np.column_stack([indicator(groups).toarray(), identity]))
     targets -= basis @ (basis.T @ targets)
+    others = ((indicator(tile).T @ targets)[tile] - targets) / np.maximum(np.bincount(tile)[tile, None] - 1, 1)
+    surroundings = np.hstack([surroundings, others])
     surroundings = surroundings - basis @ (basis.T @ surroundings)
     explained = 0.0
     for group in np.unique(groups):

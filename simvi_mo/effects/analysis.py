@@ -37,7 +37,7 @@ class Findings:
     gaps: dict[int, np.ndarray]
 
 
-class Analysis:
+class BlockAnalysis:
     """Call it on a block. It holds no state that a call changes, so blocks can run in threads."""
 
     def __init__(self, cohort: Cohort, learner: Any, seed: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from simvi_mo._utils.arrays import cross, gram, whitener
-from simvi_mo.effects.tissue import by_neighbour
+from simvi_mo.effects.geometry import by_neighbour
 
 #: The spacings of a field's knots, in pitches: from a liver lobule among spots to a region of 10,000 cells.
 KNOT_SPACINGS = (3, 6, 12, 24, 48, 96)

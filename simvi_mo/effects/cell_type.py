@@ -25,7 +25,7 @@ TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES = 1, 2, 3, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class EvidenceSource:
     """One description of the surroundings."""
 
     family: Literal["learned", "composition", "field"]
@@ -56,25 +56,27 @@ class CellType:
 
     def __init__(self, cohort: Cohort, rows: slice, learner: Any = None) -> None:
         self.cohort, self.rows, self.learner, self.n_cells = cohort, rows, learner, rows.stop - rows.start
-        self.predictors = replace(cohort.predictors[rows], classes=np.zeros(self.n_cells, int))
+        self.predictors = cohort.predictors[rows].as_one_class()
         self.nuisance = Nuisance(self.predictors, cohort.problem.adjusts_intrinsic)
-        self.receiver = cohort.spill_over and Receiver(cohort.spill_over, rows, cohort.tissue, self.nuisance)
+        self.receiver = cohort.spill_over and Receiver(cohort.spill_over, rows, cohort.geometry, self.nuisance)
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[EvidenceSource]:
         """None if the type has too few cells."""
         if self.n_cells < MIN_CELLS or self.nuisance.degrees < MIN_DEGREES:
             return []
-        problem, tissue, nuisance = self.cohort.problem, self.cohort.tissue, self.nuisance
+        problem, geometry, nuisance = self.cohort.problem, self.cohort.geometry, self.nuisance
         kind = problem.identities.kind
-        neighbours = np.append(kind, -1)[problem.tissue.nearest[self.cohort.rows[self.rows]]]
-        sources = [Source("learned", 0, Kernel(self.predictors.treatment[:, : len(problem.direction_scale)], nuisance))]
+        neighbours = np.append(kind, -1)[problem.geometry.nearest[self.cohort.rows[self.rows]]]
+        sources = [
+            EvidenceSource("learned", 0, Kernel(self.predictors.treatment[:, : len(problem.direction_scale)], nuisance))
+        ]
         for reach in SHELLS:
             axes = composition_axes(nuisance.projected(np.sqrt(type_shares(neighbours[:, :reach], kind.max() + 1))))
-            sources.append(Source("composition", reach, Kernel(axes, nuisance)))
-        position, piece = tissue.position[self.rows], tissue.piece[self.rows]
+            sources.append(EvidenceSource("composition", reach, Kernel(axes, nuisance)))
+        position, piece = geometry.position[self.rows], geometry.piece[self.rows]
         for spacing in field_spacings(position, piece):
-            sources.append(Source("field", spacing, Kernel(spline_basis(position, piece, spacing), nuisance)))
+            sources.append(EvidenceSource("field", spacing, Kernel(spline_basis(position, piece, spacing), nuisance)))
         return [source for source in sources if source.kernel.testable]
 
     @cached_property
@@ -86,7 +88,7 @@ class CellType:
         if self.cohort.problem.inflation is None:
             return 0.0
         strata = np.append(self.cohort.predictors.strata, np.full(len(self.cohort.rows) + 1, -1))
-        alike = strata[self.cohort.tissue.nearest[self.rows, : SHELLS[1]]] == self.predictors.strata[:, None]
+        alike = strata[self.cohort.geometry.nearest[self.rows, : SHELLS[1]]] == self.predictors.strata[:, None]
         centring = SHELLS[1] ** 0.5 * (alike.mean(1) / self.nuisance.sizes[self.nuisance.strata]).mean()
         # The cell is one of about four that its neighbours receive from, which gives the root of a quarter.
         return float(centring + (self.receiver.share / 2 if self.receiver else 0))

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from simvi_mo._utils.arrays import cross, levels
+from simvi_mo.effects.geometry import Geometry
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors, assign_folds, merge_into_classes
 from simvi_mo.effects.problem import MIN_CELLS, Problem
 from simvi_mo.effects.spill_over import SpillOver
-from simvi_mo.effects.tissue import Tissue
 
 RARE_TYPES = "(rare types)"
 
@@ -25,7 +25,7 @@ class Cohort:
     #: Each cell's row in the problem.
     rows: np.ndarray
     outcome: Outcome
-    tissue: Tissue
+    geometry: Geometry
     spill_over: SpillOver | None
     #: These two cover the tested cells alone.
     cell_type: pd.Categorical
@@ -38,7 +38,7 @@ class Cohort:
         common = np.bincount(given.codes, minlength=len(given.categories)) >= MIN_CELLS
         names = [*given.categories[common], *[RARE_TYPES] * (not common[given.codes].all())]
         codes = np.where(common, common.cumsum() - 1, common.sum())[given.codes]
-        strata = cross(problem.known_strata[tested], kind[tested], problem.tissue.piece[tested])
+        strata = cross(problem.known_strata[tested], kind[tested], problem.geometry.piece[tested])
         predictors = replace(
             problem.predictors[tested],
             strata=strata,
@@ -47,10 +47,10 @@ class Cohort:
         )
         order = np.lexsort((predictors.tile, predictors.classes))
         rows = np.append(tested[order], np.setdiff1d(problem.usable_rows(), tested))
-        outcome, tissue, predictors = problem.outcome.placed(rows), problem.tissue[rows], predictors[order]
-        spill_over = SpillOver.fit(outcome, tissue, kind[rows], predictors, seed)
+        outcome, geometry, predictors = problem.outcome.placed(rows), problem.geometry[rows], predictors[order]
+        spill_over = SpillOver.fit(outcome, geometry, kind[rows], predictors, seed)
         cell_type = pd.Categorical.from_codes(codes[order], pd.Index(names, dtype=object))
-        return cls(problem, rows, outcome, tissue, spill_over, cell_type, predictors)
+        return cls(problem, rows, outcome, geometry, spill_over, cell_type, predictors)
 
     @property
     def tested(self) -> np.ndarray:

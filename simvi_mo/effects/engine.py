@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from simvi_mo._utils.arrays import level_means
-from simvi_mo.effects.analysis import Analysis, Findings
+from simvi_mo.effects.analysis import BlockAnalysis, Findings
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.blocks import map_blocks
 from simvi_mo.effects.calls import tabulate, with_labels
@@ -50,7 +50,7 @@ def solve(
     weights[placed] = archetypes.weights(problem.spatial[placed])
     positivity = Positivity.measure(weights, problem.cluster)
     cohort = Cohort.of(problem, problem.usable_rows(~positivity.flagged) if positivity_filter else rows, seed)
-    rows, outcome, analysis = cohort.tested, cohort.outcome, Analysis(cohort, learner, seed)
+    rows, outcome, analysis = cohort.tested, cohort.outcome, BlockAnalysis(cohort, learner, seed)
 
     found = _joined(list(map_blocks(analysis, outcome, "effects")))
     table, by_type = tabulate(found.by_feature, found.by_type, cohort)
@@ -126,14 +126,14 @@ def _joined(blocks: list[tuple[slice, Findings]]) -> Findings:
     return Findings(stacked(list(by_feature)), stacked(list(by_type)), patterns, gaps)
 
 
-def _patterns(analysis: Analysis, found: Findings) -> Patterns:
+def _patterns(analysis: BlockAnalysis, found: Findings) -> Patterns:
     parts, cohort = [], analysis.cohort
     for (code, at), (features, coefficients) in found.patterns.items():
         rows, source = analysis.cell_types[code].rows, analysis.cell_types[code].sources[at]
         spacing, basis = (source.reach, None) if source.family == "field" else (None, source.kernel.basis)
         parts.append(Pattern(int(rows.start), int(rows.stop), spacing, basis, features, coefficients))
     tested = slice(len(cohort.predictors))
-    return Patterns(parts, cohort.tissue.position[tested], cohort.tissue.piece[tested], cohort.predictors.strata)
+    return Patterns(parts, cohort.geometry.position[tested], cohort.geometry.piece[tested], cohort.predictors.strata)
 
 
 def _typical_surroundings(treatment: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -13,13 +13,14 @@ from simvi_mo._utils.multiple_testing import cauchy_combination
 from simvi_mo.effects.cell_type import CellType, Residuals
 from simvi_mo.effects.kernels import Kernel
 from simvi_mo.effects.nuisance import Nuisance
+from simvi_mo.effects.spill_rates import RATE_SPREAD
 
 #: Shared among each family's sources. The learned one gets less, as it is tested again across types.
 FAMILY_WEIGHTS = {"learned": 1, "composition": 2, "field": 2}
 #: The null hypothesis allows the predicted spill-over to be wrong by this share: about as much as its rates vary.
-SPILL_ERROR = 0.35
+SPILL_ERROR = RATE_SPREAD
 #: And the ambient signal to vary by this share of its mean, further out than the model's 60 neighbours reach.
-AMBIENT_ERROR = 0.8
+AMBIENT_ERROR = 0.7
 #: A stratum's variance is shrunk as if it had this many more cells per unit of kurtosis, which bounds its error at 15%.
 PRIOR_CELLS = 10
 

@@ -12,11 +12,11 @@ from scipy.spatial import KDTree
 from simvi_mo._utils.arrays import cross, fix_signs, gram
 from simvi_mo._utils.clustering import leiden_of_sample
 from simvi_mo.effects.engine import solve
+from simvi_mo.effects.geometry import Geometry
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors, assign_folds, merge_into_classes, standardise
 from simvi_mo.effects.problem import Identities, Mode, Problem
 from simvi_mo.effects.result import Effects
-from simvi_mo.effects.tissue import Tissue
 from simvi_mo.errors import InputError
 
 POSITIVITY_RESOLUTION = 0.6
@@ -103,12 +103,12 @@ def estimate(
         raise InputError("Cross-fitting needs at least two folds. Give several values in folds, or None.")
     cells = values.index if isinstance(values, pd.DataFrame | pd.Series) else pd.RangeIndex(n_cells)
     names = pd.Series(sized(groups, "groups") if groups is not None else [f"group {code + 1}" for code in cluster])
-    cell_type = pd.Categorical(names.astype(object).fillna("(unlabelled)").astype(str))
+    cell_type = pd.Categorical(names.astype("string").fillna("(unlabelled)").to_numpy(object))
     identities = Identities(cell_type, cell_type.codes.astype(int), cell_type.categories.to_numpy(), cluster, strata)
-    tissue = Tissue.of(np.where(placed[:, None], xy, np.nan) if xy.size else None, section)
+    geometry = Geometry.of(np.where(placed[:, None], xy, np.nan) if xy.size else None, section)
     return solve(
         Problem(
-            cells, outcome, predictors, identities, tissue, strata, np.zeros(n_cells, int), placed, s, cluster, None
+            cells, outcome, predictors, identities, geometry, strata, np.zeros(n_cells, int), placed, s, cluster, None
         ),
         {"outcome": None},
         mode=mode,

@@ -1,4 +1,4 @@
-"""The variance-component score test of one basis, and the ridge fit on it. The manual's Statistics has the equations."""
+"""The variance-component score test of one basis, and the ridge fit on it. docs/statistics.md has the equations."""
 
 from __future__ import annotations
 

@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from simvi_mo._utils.arrays import column_dots, cross, gram, indicator, levels, pseudo_inverse, whitener
+from simvi_mo._utils.arrays import column_dots, cross, gram, indicator, levels, whitener
 from simvi_mo.effects.predictors import Predictors
 
 #: Beyond this many standard deviations, a depth's square would let one cell set the curve.
 _MAX_DEPTH = 4
 #: With fewer degrees of freedom left, residuals say nothing of their own variance.
 MIN_DEGREES = 5
+#: Training folds should hold 80% of any direction's variance. With under this share, a slope on it is extrapolation.
+MIN_SUPPORT = 0.2
 
 
 class Nuisance:
     """Least squares within strata."""
 
-    def __init__(self, predictors: Predictors, adjust_intrinsic: bool) -> None:
+    def __init__(self, predictors: Predictors, adjust_intrinsic: bool, min_support: float = MIN_SUPPORT) -> None:
         self.strata, self.fold = cross(predictors.strata), cross(predictors.fold)
         self.sizes = np.bincount(self.strata)
         self.members = indicator(self.strata).T.tocsr()
@@ -34,7 +36,10 @@ class Nuisance:
         self.columns[:, 1:] *= self.columns[:, 1:].std(0) > 1e-5 * np.abs(raw).max(0)  # constant within strata
         self._folds = [(rows, self.columns[rows]) for _, rows in levels(self.fold)]
         by_fold = np.stack([gram(own, own) for _, own in self._folds])
-        self._solvers = np.stack([pseudo_inverse(by_fold.sum(0) - own, 1e-6) for own in by_fold])
+        whole = _whitening(by_fold.sum(0), len(raw))
+        variance, axes = np.linalg.eigh(whole.T @ (by_fold.sum(0) - by_fold) @ whole)
+        roots = whole @ axes / np.sqrt(np.where(variance > min_support, variance, np.inf))[:, None]
+        self._solvers = roots @ roots.transpose(0, 2, 1)
         #: An orthonormal basis of the columns within strata.
         self.axes = orthonormal(self.columns[:, 1:])
         self.degrees = len(raw) - len(self.sizes) - self.axes.shape[1]
@@ -98,6 +103,9 @@ def observed_mask(values: np.ndarray) -> np.ndarray | None:
 
 def orthonormal(columns: np.ndarray) -> np.ndarray:
     """Give an orthonormal basis of the columns' span, whatever their units."""
-    products = gram(columns, columns)
-    scale = np.sqrt(np.where(products.diagonal() > 1e-8 * len(columns), products.diagonal(), np.inf))
-    return columns @ (whitener(products / np.outer(scale, scale), 1e-5) / scale[:, None]).astype(np.float32)
+    return columns @ _whitening(gram(columns, columns), len(columns)).astype(np.float32)
+
+
+def _whitening(products: np.ndarray, n_cells: int) -> np.ndarray:
+    scale = np.sqrt(np.where(products.diagonal() > 1e-8 * n_cells, products.diagonal(), np.inf))
+    return whitener(products / np.outer(scale, scale), 1e-6) / scale[:, None]

@@ -19,7 +19,7 @@ class _Regression:
     """Equations 15 to 17, for the features that are measured in the same cells."""
 
     def __init__(self, predictors: Predictors, weights: np.ndarray, mode: Mode, learner: Any) -> None:
-        self.nuisance, self.learner = Nuisance(predictors, True), learner
+        self.nuisance, self.learner = Nuisance(predictors, True, min_support=1e-6), learner
         self.basis = Basis(
             self.nuisance.residualise(weights, learner), predictors.intrinsic, np.zeros(len(weights), int)
         )

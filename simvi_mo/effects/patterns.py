@@ -42,7 +42,7 @@ class Patterns:
     strata: np.ndarray
 
     def add_to(self, effects: np.ndarray, cells: np.ndarray, features: np.ndarray, loadings: np.ndarray) -> None:
-        """Add the patterns of `features` in `cells`, times a number for each feature or a matrix with a row for each."""
+        """Add the patterns of `features` in `cells`, times a number for each or a matrix with a row for each."""
         for part in self.parts:
             rows = np.flatnonzero((cells >= part.start) & (cells < part.stop))
             stored = inverse_map(part.features, max(part.features.max(), features.max(initial=0)) + 1)[features]

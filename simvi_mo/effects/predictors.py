@@ -37,6 +37,10 @@ class Predictors:
     def __getitem__(self, rows: np.ndarray | slice) -> Predictors:
         return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
 
+    def as_one_class(self) -> Predictors:
+        """Give these cells one curve of depth, on their own scale."""
+        return replace(self, technical=standardise(self.technical), classes=np.zeros(len(self), int))
+
     def blocks(self) -> np.ndarray:
         """Join consecutive tiles into the blocks by which errors are clustered."""
         tile = cross(self.tile)

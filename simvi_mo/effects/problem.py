@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from simvi_mo.effects.geometry import Geometry
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors
-from simvi_mo.effects.tissue import Tissue
 from simvi_mo.errors import InputError
 
 Mode = Literal["shrunk", "joint", "individual"]
@@ -27,7 +27,7 @@ class Identities:
     #: The types by which neighbours are counted: `cell_type`, split by any other labels of cells.
     kind: np.ndarray
     kind_names: np.ndarray
-    #: Clusters of the cells' profiles, and the same with overlapping ones joined.
+    #: Clusters of the cells' profiles, and the sets of them that are separate from each other.
     group: np.ndarray
     subtype: np.ndarray
 
@@ -41,7 +41,7 @@ class Problem:
     #: With the strata and classes of the paper's modes and of `compare`, which split cells by identity group.
     predictors: Predictors
     identities: Identities
-    tissue: Tissue
+    geometry: Geometry
     #: Cells are compared only within these, and within their type and piece of tissue.
     known_strata: np.ndarray
     #: Each of these gets slopes of its own within a type.

@@ -10,16 +10,18 @@ from scipy import sparse
 from simvi_mo._utils.additive import AdditiveScale
 from simvi_mo._utils.arrays import chunks, column_dots, indicator, level_means, subsample
 from simvi_mo.data.graph import SHELLS
+from simvi_mo.effects.geometry import N_TOUCHING, Geometry, by_neighbour
 from simvi_mo.effects.nuisance import Nuisance
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors
 from simvi_mo.effects.spill_rates import BY_CONTACT, RATE_SPREAD, Routes, estimate_rates
-from simvi_mo.effects.tissue import N_TOUCHING, Tissue, by_neighbour
 
 #: A cell that held more than this share from others would not have been given its type.
 MAX_SHARE = 0.8
 #: A feature's own rate is at most this multiple of the common one; beyond it, a pattern is a response.
 MAX_RELATIVE_RATE = 3
+#: Two touching cells each give to the other, and half to all of a cell's variance is in what it gives.
+CONTACT_SLOPE = 1.5
 #: A few rates need no more cells than these.
 _FITTED_CELLS = 20_000
 
@@ -38,18 +40,18 @@ class SpillOver:
 
     @classmethod
     def fit(
-        cls, outcome: Outcome, tissue: Tissue, kind: np.ndarray, predictors: Predictors, seed: int
+        cls, outcome: Outcome, geometry: Geometry, kind: np.ndarray, predictors: Predictors, seed: int
     ) -> SpillOver | None:
         """Give None where there is no sign of it. All cells send, and the first, which have `predictors`, receive."""
-        if outcome.additive is None or tissue.lattice or not kind.any():
+        if outcome.additive is None or geometry.lattice or not kind.any():
             return None
-        routes, rows = Routes(tissue, kind, outcome.additive.size), np.arange(len(predictors))
+        routes, rows = Routes(geometry, kind, outcome.additive.size), np.arange(len(predictors))
         fitted = subsample(rows, _FITTED_CELLS, seed)
         if not (rates := estimate_rates(outcome, routes, fitted, predictors[fitted]).astype(np.float32)).any():
             return None
         other, same, ambient = [], [], 0.0
         for part in chunks(len(rows), 8192):
-            nearest, by_route = tissue.nearest[part], routes.weights(rows[part])
+            nearest, by_route = geometry.nearest[part], routes.weights(rows[part])
             weights, by_contact = np.tensordot(np.stack([rates, rates * BY_CONTACT]), by_route, 1)
             excess = np.maximum(weights.sum(1, keepdims=True) / MAX_SHARE, 1)
             foreign = kind[nearest] != kind[part, None]
@@ -94,8 +96,8 @@ class Spilled:
 class Receiver:
     """The cells of one type, as they receive spill-over."""
 
-    def __init__(self, model: SpillOver, rows: slice, tissue: Tissue, nuisance: Nuisance) -> None:
-        self._model, self._nuisance, self._inflow = model, nuisance, model.inflow[rows]
+    def __init__(self, model: SpillOver, rows: slice, geometry: Geometry, nuisance: Nuisance) -> None:
+        self._model, self._nuisance, self._rows, self._inflow = model, nuisance, rows, model.inflow[rows]
         kind = model.kind[rows]
         self._kind = kind if np.ptp(kind) else kind[:1]
         from_kind = (self._inflow @ indicator(model.kind)).toarray()
@@ -107,7 +109,7 @@ class Receiver:
         self._own_share = float(touching.sum()) / len(kind)
         self._crowding = nuisance.projected(np.asarray(touching.sum(1), np.float32))
         # The next cells out share any smooth response with the touching ones, but no molecules.
-        apart = by_neighbour(tissue.nearest[rows, N_TOUCHING : SHELLS[1]], np.ones(1), len(model.kind))[:, rows]
+        apart = by_neighbour(geometry.nearest[rows, N_TOUCHING : SHELLS[1]], np.ones(1), len(model.kind))[:, rows]
         self._touching_less_apart = touching - apart * np.float32(touching.sum() / max(apart.nnz, 1))
         self._information = float(np.square(touching.data).sum()) / 2
         #: The mean share of a cell's signal that is its neighbours'.
@@ -119,7 +121,10 @@ class Receiver:
         received, usual = self._inflow @ senders.levels, own.mean(0)
         mixed = received - self._foreign_share * own
         mixed += own - mixed.mean(0)
-        change = self._nuisance.residualise(link(mixed), observed=observed)
+        # Levels scatter, so their mean logarithm is less than the logarithm of their mean, and moves less.
+        damping = (link(senders.levels[self._rows]).mean(0) / np.where(usual > 0, link(usual), np.inf)).clip(0, 1)
+        damping = np.where(usual > 0, damping, 1)
+        change = self._nuisance.residualise(link(mixed), observed=observed) * damping
         left = residuals - change
         noise = column_dots(left, left) / (len(left) if observed is None else observed.sum(0).clip(1)) + 1e-30
 
@@ -152,10 +157,10 @@ class Receiver:
     def contact_inflation(self, standardised: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Give the factor by which molecules that touching cells of this type share inflate a smooth sum's variance.
 
-        A pair's correlation is a slope times the share that passes. Its prior is 2 ± 1, as each cell gives to the other.
+        A pair's correlation is a slope times the share that passes, with a prior of `CONTACT_SLOPE` ± 1.
         """
         products = column_dots(standardised, self._touching_less_apart @ standardised) / variance / 2
-        slope = ((products + 2) / (self._information + 1)).clip(0)
+        slope = ((products + CONTACT_SLOPE) / (self._information + 1)).clip(0)
         return np.square(1 + slope * self._own_share / 2)
 
     def kept(self, spilled: Spilled, senders: Senders) -> np.ndarray:

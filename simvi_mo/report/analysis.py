@@ -13,6 +13,7 @@ from simvi_mo.data.access import Data
 from simvi_mo.data.slots import StoredFit, read_fit
 from simvi_mo.diagnostics import Diagnostics
 from simvi_mo.errors import InputError
+from simvi_mo.tl.cell_types import identities_of
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -56,17 +57,18 @@ class Analysis:
 
     @cached_property
     def cell_types(self) -> pd.Series:
-        """The user's labels or, without any, the identity groups of the fit."""
+        """The user's labels or, without any, the joined identity groups by which effects are tested."""
         if key := self.fit.keys.labels_key:
             labels = self.fit.label.reorder_categories(self.fit.label.categories.sort_values())
         else:
-            labels = pd.Categorical(self.fit.group).rename_categories("group {}".format)
+            labels = identities_of(self.fit, self.fit.label).cell_type
         return pd.Series(labels, self.data.obs_names, name=key or "identity group")
 
 
-def ranked(effects: Effects) -> pd.DataFrame:
-    """Give the table with responses first, strongest first, and each call beside its feature."""
-    table = effects.table.rename_axis("feature").reset_index()
+def ranked(effects: Effects, *, by_type: bool = False) -> pd.DataFrame:
+    """Give a table with responses first, strongest first, and each call beside its feature."""
+    table = effects.by_type if by_type else effects.table.rename_axis("feature").reset_index()
     table = table.sort_values("r2_spatial", ascending=False, kind="stable")
     table = table.sort_values("call", key=lambda calls: calls.astype(object).map(_ORDER_OF_CALLS), kind="stable")
-    return table[list(dict.fromkeys(["feature", "call", "r2_spatial", *table]))].reset_index(drop=True)
+    first = ["feature", *["cell_type"] * by_type, "call", "r2_spatial"]
+    return table[list(dict.fromkeys([*first, *table]))].reset_index(drop=True)

@@ -52,10 +52,11 @@ def _paragraph(analysis: Analysis) -> str:
         sentences.append("Niches were clustered from embeddings pooled over each cell's neighbourhood.")
     if analysis.effects:
         sentences.append(
-            "Spatial effects, the change in a feature relative to a cell of the same intrinsic state in its average "
-            "surroundings, were estimated by double machine learning, with tests that allow for spatial dependence. "
-            "Features were called responsive at a Benjamini–Hochberg q-value below 0.05, unless the effect could be "
-            "explained by spill-over from neighbouring cells or could not be told from cell identity."
+            "Spatial effects, the change in a feature relative to a cell of the same type in its average surroundings, "
+            "were estimated by double machine learning, after removing modelled spill-over from neighbouring cells. "
+            "Each feature was tested in each cell type by variance-component score tests on neighbours' types, smooth "
+            "fields and learned directions, joined by the Cauchy combination. It was called responsive at a weighted "
+            "Benjamini–Hochberg q-value below 0.05, unless separate subtypes explained the effect."
         )
     if analysis.controls:
         sentences.append("As a control, the model was refitted with the cells' positions shuffled.")

@@ -65,8 +65,20 @@ def features(analysis: Analysis, name: str) -> Iterator[Block]:
     columns = ["feature", "call", "r2_spatial", "r2_intrinsic", "pval", "qval"]
     columns += ["note"] if table["note"].astype(object).fillna("").any() else []
     yield Table.of(
-        table[columns], "Responses first. Shaded rows are significant, but not responses. Click a header to sort."
+        table[columns], "Responses first. Shaded rows vary in space, but are not responses. Click a header to sort."
     )
+    if len(by_type := ranked(effects, by_type=True).query("call not in ['none', 'untested']")):
+        columns = [
+            "feature",
+            "cell_type",
+            "call",
+            "r2_spatial",
+            "qval",
+            "spill_share",
+            "spill_source",
+            "identity_share",
+        ]
+        yield Table.of(by_type[columns], "The same by cell type, with the shares of spill-over and of identity.")
 
 
 def peaks_and_motifs(analysis: Analysis, found: Regulation) -> Iterator[Block]:
@@ -121,7 +133,7 @@ def _strongest_responses(analysis: Analysis, effects: Effects, responses: list[s
         plot = pl.effect(analysis.data, effects, feature, measured=measured)
         yield Picture.of(plot, f"{feature}: its effect is the change from a like cell in its average surroundings.")
     plot = pl.effect_by_group(analysis.data, effects, responses[:_N_INTERVALS], groupby=analysis.cell_types)
-    caution = "A feature can both respond and spill over: distrust an effect in a type that should not express it."
+    caution = "The table by cell type says in which types each is a response."
     yield Picture.of(plot, f"The strongest responses in each type of cell, with 95% intervals. {caution}")
 
 

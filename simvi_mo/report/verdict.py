@@ -55,7 +55,7 @@ def _judge_calls(verdict: Verdict, name: str, effects: Effects) -> None:
         counts.get(call, 0) for call in ("response", "spill-over", "confounded", "untested")
     )
     line = f"{name}: {responses:,} of {counts.sum() - untested:,} tested features respond to surroundings (q < 0.05)."
-    kinds = {"may be spill-over from neighbours": spilt, "cannot be told from identity": confounded}
+    kinds = {"are spill-over from neighbours": spilt, "cannot be told from identity": confounded}
     if apart := [f"{count:,} that {words}" for words, count in kinds.items() if count]:
         line += f" Not counted as responses: {' and '.join(apart)}."
     if responses > max(counts.sum() / 2, 20):

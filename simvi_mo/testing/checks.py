@@ -74,6 +74,9 @@ def shapes_are_right(modality: Modality, adata: AnnData) -> None:
         require(values.ndim == 2 and len(values) == adata.n_obs, f"{name} must be 2-D, with a row for each cell.")
     require("target['x']" in outputs, "target must have the key 'x'.")
     require(outputs["outcome"].shape == adata.shape, "outcome must have a column for each feature.")
+    if scale := lifecycle.additive_scale_of(fitted, fitted.covariates(adata)):
+        by_cell = all(each is None or np.shape(each) == (adata.n_obs,) for each in (scale.size, scale.offset))
+        require(by_cell, "additive_scale's size and offset must be 1-D, with a number for each cell.")
     require(
         Probe(fitted, adata).log_prob().shape == (adata.n_obs,),
         "the decoder must return a distribution, or one log-probability for each cell.",

@@ -33,8 +33,8 @@ def identity_terms(
 ) -> dict[str, np.ndarray]:
     """Give what each cell is, unless that is what the labels describe.
 
-    A spatial effect reads a cell's own counts only through its intrinsic state. Given that state, labels made from
-    effects depend on the neighbours alone, so testing the cell's counts does not use them twice.
+    Labels made from effects follow a cell's intrinsic state and its place. Given that state, they depend on the cell's
+    own counts only through its small part in a fit to many cells.
     """
     states = states_settings(data, groupby)
     fits = [key for key in fit_keys(data) if has_treatment(data, key)] if states is None else [states.get("fit_key")]
@@ -56,7 +56,7 @@ def identity_terms(
         # Neighbours also give away a cell's section, but a label of whole sections is a condition and not a niche.
         sections = cross(fitted.library.codes, samples)[placed]
         known = np.column_stack([identity[placed], indicator(sections).toarray()])
-        shares = explained_shares(labels, known, groups[placed], fitted.treatment[placed])
+        shares = explained_shares(labels, known, groups[placed], fitted.treatment[placed], fitted.tile[placed])
         if not follow_surroundings(*shares, len(placed), presumed=states is not None):
             return {}
     logger.info(f"obs[{groupby!r}] is compared between cells of the same intrinsic state.")

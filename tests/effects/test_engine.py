@@ -11,7 +11,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.tree import DecisionTreeRegressor
 
 import simvi_mo as smo
-from simvi_mo.effects import Archetypes, blocks, estimate
+from simvi_mo.effects import Archetypes, estimate
 from simvi_mo.effects.calls import _huber_line
 from simvi_mo.effects.positivity import Positivity
 

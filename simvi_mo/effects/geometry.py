@@ -16,10 +16,12 @@ from simvi_mo.data.graph import SHELLS, Neighbours, from_coordinates
 N_TOUCHING = 10
 #: On a square or hexagonal grid the third neighbour is as near as the first. Among cells it is 1.3 to 1.8 times as far.
 _LATTICE_RATIO = 1.15
+#: As a standard deviation in pitches: a layer about two cells deep.
+_MIN_THICKNESS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Tissue:
+class Geometry:
     """Arrays with a row per cell. Lengths are in pitches: the side of the square that a typical cell has to itself."""
 
     #: The 60 nearest cells, nearest first, padded with -1.
@@ -34,7 +36,7 @@ class Tissue:
     lattice: bool = False
 
     @classmethod
-    def of(cls, xy: np.ndarray | None, library: np.ndarray, given: Neighbours | None = None) -> Tissue:
+    def of(cls, xy: np.ndarray | None, library: np.ndarray, given: Neighbours | None = None) -> Geometry:
         """Neighbours are the `given` ones, or else the nearest. With neither, each library is one piece."""
         by_place = None if xy is None else from_coordinates(xy, library)
         neighbours, n_cells = given or by_place, len(library)
@@ -51,11 +53,11 @@ class Tissue:
         lattice = bool((spacing[2] / spacing[0]).fillna(np.inf).median() < _LATTICE_RATIO)
         return cls(nearest, distance, piece, _on_principal_axes(scaled, piece), lattice)
 
-    def __getitem__(self, rows: np.ndarray) -> Tissue:
+    def __getitem__(self, rows: np.ndarray) -> Geometry:
         """Keep and renumber some cells. A neighbour that is not kept becomes -1."""
         renumbered = np.append(inverse_map(rows, len(self.piece)), -1).astype(np.int32)
         parts = (self.distance, self.piece, self.position)
-        return Tissue(renumbered[self.nearest[rows]], *(each[rows] for each in parts), lattice=self.lattice)
+        return Geometry(renumbered[self.nearest[rows]], *(each[rows] for each in parts), lattice=self.lattice)
 
 
 def by_neighbour(nearest: np.ndarray, weights: np.ndarray, n_columns: int) -> sparse.csr_matrix:
@@ -77,4 +79,6 @@ def _on_principal_axes(centred: np.ndarray, piece: np.ndarray) -> np.ndarray:
     n_axes = centred.shape[1]
     products = level_means((centred[:, :, None] * centred[:, None]).reshape(len(centred), -1), piece)
     axes = np.linalg.eigh(products.reshape(-1, n_axes, n_axes))[1][:, :, ::-1]
-    return np.einsum("ij,ijk->ik", centred, axes[piece]).astype(np.float32)
+    turned = np.einsum("ij,ijk->ik", centred, axes[piece]).astype(np.float32)
+    # A section's thickness is too little for a field, and would triple the knots.
+    return turned[:, turned.std(0) > _MIN_THICKNESS]

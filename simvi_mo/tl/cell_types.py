@@ -1,0 +1,40 @@
+"""The cell types by which effects are tested: the user's labels or, for cells without one, joined identity groups."""
+
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import pdist
+
+from simvi_mo._utils.arrays import by_size, cross, demean, gram, level_means, whitener
+from simvi_mo.data.slots import StoredFit
+from simvi_mo.effects.problem import Identities
+
+#: In standard deviations. The ends of a continuum cut in three lie 5 (normal) to 7 (uniform) apart.
+MAX_TYPE_WIDTH = 6
+
+
+def identities_of(fitted: StoredFit, types: pd.Categorical) -> Identities:
+    """Give cells without a type that of their joined identity groups."""
+    codes, names, unknown = types.codes.astype(int), list(types.categories), types.codes < 0
+    joined = _joined_groups(fitted)
+    # A subtype is the next finer unit: joined groups within a label, and overlapping ones within joined groups.
+    subtype = np.where(unknown, fitted.record.families[fitted.group], joined)
+    if unknown.any():
+        joined = by_size(cross(joined[unknown]))
+        codes[unknown] = len(names) + joined
+        names += [f"(unlabelled {at + 1})" if names else f"group {at + 1}" for at in range(joined.max() + 1)]
+    kind = cross(codes, fitted.label.codes)
+    kind_names = [names[code] for code in codes[np.unique(kind, return_index=True)[1]]]
+    cell_type = pd.Categorical.from_codes(codes, pd.Index(names, dtype=object))
+    return Identities(cell_type, kind, np.array(kind_names, object), fitted.group, subtype)
+
+
+def _joined_groups(fitted: StoredFit) -> np.ndarray:
+    """Join groups that overlap, and then those that all lie within one type's width of each other."""
+    present, group = np.unique(fitted.group, return_inverse=True)
+    if len(present) == 1:
+        return group
+    within = demean(fitted.intrinsic, group)
+    distances = pdist(level_means(fitted.intrinsic, group) @ whitener(gram(within, within) / len(within)))
+    distances[pdist(fitted.record.families[present, None]) == 0] = 0
+    return fcluster(linkage(distances, "complete"), MAX_TYPE_WIDTH, "distance")[group]
