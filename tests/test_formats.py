@@ -44,6 +44,17 @@ def test_effects_give_their_values(folder):
     np.testing.assert_array_equal(effects.positivity, expected["positivity"])
 
 
+def test_effects_of_version_1_have_no_rows_by_type_and_can_be_saved_again(tmp_path):
+    old, new = (smo.load_effects(folder / "effects.safetensors") for folder in (FOLDERS[0], NEWEST))
+    old.save(tmp_path / "again")
+    again = smo.load_effects(tmp_path / "again")
+    for read in (smo.Effects.values, smo.Effects.by_archetype, smo.Effects.embedding, lambda each: each.table):
+        pd.testing.assert_frame_equal(read(again), read(old))
+    assert again.by_type.empty
+    assert again.cell_types.isna().all()
+    assert list(again.by_type) == list(new.by_type)
+
+
 @each_version
 def test_an_annotated_file_still_gives_effects(folder):
     stored = smo.io.read(folder / "annotated.h5mu")

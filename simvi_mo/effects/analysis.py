@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 from simvi_mo._utils.arrays import column_dots, demean, gram, subsample, whitener
 from simvi_mo._utils.multiple_testing import cauchy_combination
 from simvi_mo.effects.basis import Basis
-from simvi_mo.effects.calls import SUBTYPE_SHARE
+from simvi_mo.effects.blocks import n_cores
+from simvi_mo.effects.calls import Q_THRESHOLD, SUBTYPE_SHARE
 from simvi_mo.effects.cell_type import CellType, Residuals
 from simvi_mo.effects.cohort import Cohort
 from simvi_mo.effects.evidence import Evidence, gather_evidence, join_sources, learned_in_all_types
@@ -43,7 +45,9 @@ class BlockAnalysis:
     def __init__(self, cohort: Cohort, learner: Any, seed: int) -> None:
         self.cohort, predictors = cohort, cohort.predictors
         self.cell_types = [CellType(cohort, rows, learner) for rows in cohort.runs()]
-        if not any([own.sources for own in self.cell_types]):  # noqa: C419 - builds them all before any thread does
+        with ThreadPoolExecutor(n_cores()) as pool:
+            sources = list(pool.map(lambda own: own.sources, self.cell_types))
+        if not any(sources):
             raise InputError(
                 f"Effects cannot be estimated from {len(predictors):,} cells: too few, or their surroundings do "
                 "not vary once identity and covariates are held fixed. Use more cells, or fewer covariates."
@@ -55,7 +59,7 @@ class BlockAnalysis:
         self._inflation = inflation[cohort.cell_type.codes[np.unique(predictors.classes, return_index=True)[1]]]
 
     def __call__(self, values: np.ndarray) -> Findings:
-        senders = self.cohort.spill_over and self.cohort.spill_over.senders(values)
+        senders = self.cohort.senders(values)
         n_features, residuals, evidence, found = values.shape[1], [], [], []
         for own in self.cell_types:
             left, spilled = own.residuals(values[own.rows], senders)
@@ -77,7 +81,8 @@ class BlockAnalysis:
         observed = np.isfinite(values).astype(np.float32) if has_gaps else None
         weight = _weight_of_treatment(by_type["pval"], by_type.pop("learned"), pooled)
         by_feature, effects = self._on_treatment(np.vstack([each.values for each in residuals]), observed, weight)
-        patterns, shares = {}, []
+        patterns: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+        shares = []
         for code, (own, left, each) in enumerate(zip(self.cell_types, residuals, evidence, strict=True)):
             if each is not None:
                 fitted = fit_patterns(own, left, each, tested[code], effects[own.rows])
@@ -86,7 +91,7 @@ class BlockAnalysis:
         by_type |= {name: np.stack([each[name] for each in shares]) for name in shares[0]}
 
         by_feature |= {"pooled": pooled, "total": _total_squares(values, observed)}
-        gapped = np.flatnonzero(by_type["n_cells"].sum(0) < len(values))
+        gapped = np.flatnonzero(by_type["n_cells"].sum(0) < len(values)).tolist()
         return Findings(by_feature, by_type, patterns, {at: np.packbits(np.isfinite(values[:, at])) for at in gapped})
 
     def _on_treatment(
@@ -127,19 +132,22 @@ def _weight_of_treatment(pvalues: np.ndarray, learned: np.ndarray, pooled: np.nd
 
 def _shares(cell_type: CellType, left: Residuals, effects: np.ndarray, pvalues: np.ndarray) -> dict[str, np.ndarray]:
     """Give sums of squares, the part of each effect that identity could explain, and the test within subtypes."""
-    by_identity, by_subtypes = np.zeros((2, len(pvalues)))
-    within_subtypes = np.zeros(len(pvalues))
-    explained = column_dots(effects, left.values)
-    for share, axes in ((by_identity, cell_type.identity_axes), (by_subtypes, cell_type.subtype_axes)):
-        share[:] = column_dots(axes.T @ effects, axes.T @ left.values) / np.where(explained > 0, explained, np.nan)
-    if len(doubted := np.flatnonzero((by_subtypes > SUBTYPE_SHARE) & (pvalues < 0.05))):
+    explained, within_subtypes = column_dots(effects, left.values), np.zeros(len(pvalues))
+    explained[explained <= 0] = np.nan
+    of_effects, of_residuals = cell_type.identity_axes.T @ effects, cell_type.identity_axes.T @ left.values
+    # An embedding absorbs some of any feature that it was computed from. Only what it takes beyond that counts.
+    noise = left.values - effects
+    of_noise = np.square(of_residuals - of_effects).sum(0) / (column_dots(noise, noise) + 1e-30)
+    by_identity = (column_dots(of_effects, of_residuals) / explained - of_noise) / (1 - of_noise).clip(1e-6)
+    by_subtypes = column_dots(cell_type.subtype_axes.T @ effects, cell_type.subtype_axes.T @ left.values) / explained
+    if len(doubted := np.flatnonzero((by_subtypes > SUBTYPE_SHARE) & (pvalues < Q_THRESHOLD))):
         axes = cell_type.subtype_axes
         rest = left.of(doubted, axes @ (axes.T @ left.values[:, doubted]))
         within_subtypes[doubted] = join_sources(cell_type, gather_evidence(cell_type, rest).by_source)
     return {
         "effect_squares": column_dots(effects, effects),
         "residual_squares": column_dots(left.values, left.values),
-        "identity_share": by_identity.clip(0, 1),
+        "identity_share": by_identity.clip(0, 1).astype(np.float64),
         "within_subtypes": within_subtypes,
     }
 

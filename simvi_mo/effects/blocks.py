@@ -10,7 +10,6 @@ from typing import TypeVar
 
 import numpy as np
 import psutil
-from scipy import sparse
 
 from simvi_mo._utils.arrays import chunks
 from simvi_mo._utils.matrices import dense
@@ -21,16 +20,16 @@ Result = TypeVar("Result")
 #: Stored values held from one reading of the outcome: about 0.6 GB if they are sparse.
 _VALUES_PER_PANEL = 80_000_000
 #: Values in one block. Narrower blocks than the least width waste most of a sparse product on its indices.
-_VALUES_PER_BLOCK, _MIN_WIDTH, _MAX_WIDTH = 4_000_000, 8, 256
+_VALUES_PER_BLOCK, _MIN_WIDTH, _MAX_WIDTH = 8_000_000, 8, 256
 #: Values in all the blocks under way, each of which needs about ten working copies.
-_VALUES_AT_ONCE = 40_000_000
+_VALUES_AT_ONCE = 64_000_000
 
 
 def map_blocks(work: Callable[[np.ndarray], Result], outcome: Outcome, label: str) -> Iterator[tuple[slice, Result]]:
     """Yield each block's columns and what `work` gives for its values, which it may change. Blocks run in threads."""
     n_cells, n_features = len(outcome.measured), len(outcome.features)
     width = int(np.clip(_VALUES_PER_BLOCK // n_cells, _MIN_WIDTH, _MAX_WIDTH))
-    n_threads = min(_n_cores(), max(_VALUES_AT_ONCE // (width * n_cells), 1))
+    n_threads = min(n_cores(), max(_VALUES_AT_ONCE // (width * n_cells), 1))
 
     def run(panel: list[Chunk], columns: slice) -> Result:
         values = np.empty((n_cells, columns.stop - columns.start), np.float32)
@@ -55,14 +54,15 @@ def map_blocks(work: Callable[[np.ndarray], Result], outcome: Outcome, label: st
 
 def _read_panel(outcome: Outcome, columns: np.ndarray, width: int) -> list[Chunk]:
     """Read as many of the first `columns` as fit, in whole blocks, going by how full the first cells are."""
-    _, first = next(chunk for chunk in outcome.stream(columns) if len(chunk[0]))
-    filled = np.bincount(first.indices, minlength=len(columns)) / first.shape[0] if sparse.issparse(first) else 1
-    stored = np.cumsum(np.broadcast_to(filled, len(columns))) * len(outcome.measured)
-    n_fitting = int(np.searchsorted(stored, _VALUES_PER_PANEL, "right"))
-    columns = columns if n_fitting == len(columns) else columns[: max(n_fitting // width, 1) * width]
-    return [(cells, part.tocsc() if sparse.issparse(part) else part) for cells, part in outcome.stream(columns)]
+    if len(columns) * len(outcome.measured) > _VALUES_PER_PANEL:
+        _, first = next(chunk for chunk in outcome.stream(columns) if len(chunk[0]))
+        filled = np.ones(len(columns)) if isinstance(first, np.ndarray) else first.getnnz(0) / first.shape[0]
+        n_fitting = int(np.searchsorted(filled.cumsum() * len(outcome.measured), _VALUES_PER_PANEL, "right"))
+        columns = columns if n_fitting == len(columns) else columns[: max(n_fitting // width, 1) * width]
+    return [(cells, part if isinstance(part, np.ndarray) else part.tocsc()) for cells, part in outcome.stream(columns)]
 
 
-def _n_cores() -> int:
+def n_cores() -> int:
+    """Count the cores that this process may use. As for torch, OMP_NUM_THREADS overrides it."""
     allowed = len(psutil.Process().cpu_affinity()) if hasattr(psutil.Process, "cpu_affinity") else os.cpu_count()
     return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or allowed or 1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from simvi_mo._utils.multiple_testing import adjust_pvalues, cauchy_combination
@@ -11,8 +12,8 @@ from simvi_mo.effects.cohort import Cohort
 Q_THRESHOLD = 0.05
 #: An effect is confounded if subtypes explain most of it, and what is left within them would not be a discovery.
 SUBTYPE_SHARE, WITHIN_SUBTYPES = 0.5, 0.001
-#: A feature's p-value joins its best type, which counts most, with all types' evidence summed and with one slope.
-FEATURE_WEIGHTS = (4, 1, 1)
+#: Bonferroni weights of a feature's best type, which serves most real responses, all types summed, and one slope.
+FEATURE_WEIGHTS = (4 / 6, 1 / 6, 1 / 6)
 _CALLS = np.array(["untested", "confounded", "response", "spill-over", "none"], object)
 HUBER_SCALES, INTRINSIC_R2 = 10, 0.6
 #: Fewer features cannot tell a line's outliers from its spread.
@@ -31,7 +32,8 @@ def tabulate(
     pvalues, uncorrected, weights = by_type["pval"], by_type["uncorrected"], np.sqrt(by_type["n_values"])
     summed = special.chdtrc(2 * np.isfinite(pvalues).sum(0).clip(1), -2 * np.nansum(np.log(pvalues), 0))
     best = cauchy_combination(pvalues, weights)
-    pval = cauchy_combination(np.stack([best, summed, by_feature["pooled"]]), np.array(FEATURE_WEIGHTS)) + 0 * best
+    parts = np.stack([best, summed, by_feature["pooled"]]) / np.array(FEATURE_WEIGHTS)[:, None]
+    pval = np.where(np.isnan(best), np.nan, np.fmin.reduce(parts).clip(0, 1))
     qval = adjust_pvalues(pval)
 
     # No type is called in a feature that is not, or features with one false type would pass for discoveries.
@@ -85,8 +87,8 @@ def with_labels(table: pd.DataFrame) -> tuple[pd.DataFrame, tuple[float, float, 
     return table.drop(columns="note").assign(label=label, note=table["note"]), huber
 
 
-def _share(part: np.ndarray, whole: np.ndarray, known: np.ndarray) -> np.ndarray:
-    return (part.astype(np.float64) / np.where(known & (whole > 0), whole, np.nan)).clip(0, 1)
+def _share(part: np.ndarray, whole: np.ndarray, known: ArrayLike) -> np.ndarray:
+    return (part.astype(np.float64) / np.where(np.logical_and(known, whole > 0), whole, np.nan)).clip(0, 1)
 
 
 def _notes(by_type: dict[str, np.ndarray], total: np.ndarray) -> np.ndarray:

@@ -58,11 +58,11 @@ class CellType:
         self.cohort, self.rows, self.learner, self.n_cells = cohort, rows, learner, rows.stop - rows.start
         self.predictors = cohort.predictors[rows].as_one_class()
         self.nuisance = Nuisance(self.predictors, cohort.problem.adjusts_intrinsic)
-        self.receiver = cohort.spill_over and Receiver(cohort.spill_over, rows, cohort.geometry, self.nuisance)
+        self.receiver = Receiver(cohort.spill_over, rows, cohort.geometry, self.nuisance) if cohort.spill_over else None
 
     @cached_property
     def sources(self) -> list[EvidenceSource]:
-        """None if the type has too few cells."""
+        """Empty if the type has too few cells."""
         if self.n_cells < MIN_CELLS or self.nuisance.degrees < MIN_DEGREES:
             return []
         problem, geometry, nuisance = self.cohort.problem, self.cohort.geometry, self.nuisance

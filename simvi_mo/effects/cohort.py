@@ -12,7 +12,7 @@ from simvi_mo.effects.geometry import Geometry
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors, assign_folds, merge_into_classes
 from simvi_mo.effects.problem import MIN_CELLS, Problem
-from simvi_mo.effects.spill_over import SpillOver
+from simvi_mo.effects.spill_over import Senders, SpillOver
 
 RARE_TYPES = "(rare types)"
 
@@ -55,6 +55,9 @@ class Cohort:
     @property
     def tested(self) -> np.ndarray:
         return self.rows[: len(self.cell_type)]
+
+    def senders(self, values: np.ndarray) -> Senders | None:
+        return self.spill_over.senders(values) if self.spill_over else None
 
     def runs(self) -> list[slice]:
         """Give the rows of each type."""

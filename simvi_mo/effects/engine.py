@@ -97,10 +97,10 @@ def solve(
 def own_shares(problem: Problem, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield blocks of features, with each cell's expected share of them that did not spill in from other types."""
     cohort = Cohort.of(problem, problem.usable_rows(), seed)
-    model, cell_types = cohort.spill_over, [CellType(cohort, rows) for rows in cohort.runs()]
+    cell_types = [CellType(cohort, rows) for rows in cohort.runs()]
 
     def shares(values: np.ndarray) -> np.ndarray:
-        kept, senders = np.ones((len(problem.cells), values.shape[1]), np.float32), model and model.senders(values)
+        kept, senders = np.ones((len(problem.cells), values.shape[1]), np.float32), cohort.senders(values)
         for own in cell_types:
             _, spilled = own.residuals(values[own.rows], senders)
             if own.receiver and spilled and senders:
@@ -108,7 +108,7 @@ def own_shares(problem: Problem, seed: int) -> Iterator[tuple[slice, np.ndarray]
         return kept
 
     with threadpool_limits(1, "blas"):
-        yield from map_blocks(shares, cohort.outcome, "spill-over") if model else ()
+        yield from map_blocks(shares, cohort.outcome, "spill-over") if cohort.spill_over else ()
 
 
 def _joined(blocks: list[tuple[slice, Findings]]) -> Findings:
@@ -121,7 +121,7 @@ def _joined(blocks: list[tuple[slice, Findings]]) -> Findings:
     for key in sorted({key for _, block in blocks for key in block.patterns}):
         parts = [(columns.start, *block.patterns.pop(key)) for columns, block in blocks if key in block.patterns]
         patterns[key] = np.concatenate([start + own for start, own, _ in parts]), np.hstack([p[2] for p in parts])
-    gaps = {columns.start + int(at): bits for columns, block in blocks for at, bits in block.gaps.items()}
+    gaps = {columns.start + at: bits for columns, block in blocks for at, bits in block.gaps.items()}
     by_feature, by_type = zip(*((block.by_feature, block.by_type) for _, block in blocks), strict=True)
     return Findings(stacked(list(by_feature)), stacked(list(by_type)), patterns, gaps)
 

@@ -56,8 +56,8 @@ class Geometry:
     def __getitem__(self, rows: np.ndarray) -> Geometry:
         """Keep and renumber some cells. A neighbour that is not kept becomes -1."""
         renumbered = np.append(inverse_map(rows, len(self.piece)), -1).astype(np.int32)
-        parts = (self.distance, self.piece, self.position)
-        return Geometry(renumbered[self.nearest[rows]], *(each[rows] for each in parts), lattice=self.lattice)
+        nearest = renumbered[self.nearest[rows]]
+        return Geometry(nearest, self.distance[rows], self.piece[rows], self.position[rows], self.lattice)
 
 
 def by_neighbour(nearest: np.ndarray, weights: np.ndarray, n_columns: int) -> sparse.csr_matrix:

@@ -32,7 +32,9 @@ class _Regression:
 
     def estimates(self, values: np.ndarray) -> dict[str, np.ndarray]:
         residuals, centred = self.nuisance.residualise(values, self.learner), values - values.mean(0)
-        products = np.sum([self.basis.rows(rows).T @ residuals[rows] for rows in chunks(len(values))], 0, np.float64)
+        products = np.zeros((self.basis.rows(slice(0)).shape[1], values.shape[1]))
+        for rows in chunks(len(values)):
+            products += self.basis.rows(rows).T @ residuals[rows]
         coefficients = np.empty_like(products)
         for span, solver in self._solvers:
             coefficients[span] = solver @ products[span]
@@ -40,8 +42,9 @@ class _Regression:
         squares, total = column_dots(residuals, residuals), column_dots(centred, centred)
         # Below the bound, a sum of squares is float32's rounding error.
         squares[np.minimum(squares, total) <= 1e-9 * column_dots(values, values)] = np.nan
+        coefficients[:, np.isnan(squares)] = np.nan
         return {
-            "coefficients": coefficients.reshape(-1, self.basis.treatment.shape[1], len(squares)) + 0 * squares,
+            "coefficients": coefficients.reshape(-1, self.basis.treatment.shape[1], len(squares)),
             "r2_intrinsic": (1 - squares / total).clip(0, 1),
             "r2_spatial": (explained / squares).clip(0, 1),
         }
@@ -65,7 +68,7 @@ def paper_estimates(
                 continue
             own = complete if len(rows) == len(values) else _Regression(predictors[rows], weights[rows], mode, learner)
             if own.nuisance.degrees >= MIN_DEGREES:
-                for name, each in own.estimates(values[np.ix_(rows, columns)]).items():
+                for name, each in own.estimates(values[:, columns][rows]).items():
                     found[name][..., columns] = each
         return found
 

@@ -15,7 +15,8 @@ from simvi_mo.effects.evidence import Evidence, gather_evidence
 #: A pattern counts half at this p-value, where about half of a typical panel's features are null. At ten times it,
 #: none is fitted.
 EVEN_ODDS = 0.002
-_STACKING_SWEEPS = 30
+#: Later sweeps only trade weight between fits that are nearly equal.
+_STACKING_SWEEPS = 12
 
 
 @dataclass

@@ -24,6 +24,8 @@ from simvi_mo.tl.outcomes import Chosen
 
 #: With fewer cells to a label on average, too little is left to compare within labels.
 _MIN_CELLS_PER_LABEL = 5
+#: Shares of cells whose touching neighbours differ from the fit's: by ties in distance, and after taking out a type.
+_FEW, _MOST = 0.1, 0.9
 
 
 def effect_covariates(data: access.Data, names: Any) -> dict[str, Labels | Numbers]:
@@ -94,10 +96,9 @@ def _removed_neighbours(fitted: StoredFit, geometry: Geometry) -> np.ndarray:
     now = Neighbours(sparse.csr_matrix((0, 0)), geometry.nearest).touching_mean(fitted.intrinsic)
     lost = (fitted.neighbour_intrinsic - now) * fitted.has_neighbours[:, None]
     share = (np.abs(lost).max(1) > 1e-3).mean()
-    if share > 0.5:
+    if share > _MOST:
         logger.warning(
-            "Most cells have lost neighbours since the fit, so responses to those cannot be told from their spill-over "
-            "and are left out. Estimate effects on the whole data, and select rows of by_type."
+            "Most cells have lost neighbours since the fit, so their spill-over is only partly removed and their markers "
+            "can pass for responses. Estimate effects on the whole data, and select rows of by_type."
         )
-    # Ties in distance change a few cells' neighbours even in the whole data.
-    return lost if share > 0.1 else lost[:, :0]
+    return lost if share > _FEW else lost[:, :0]

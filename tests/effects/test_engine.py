@@ -11,7 +11,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.tree import DecisionTreeRegressor
 
 import simvi_mo as smo
-from simvi_mo.effects import Archetypes, estimate
+from simvi_mo.effects import Archetypes, blocks, estimate
 from simvi_mo.effects.calls import _huber_line
 from simvi_mo.effects.positivity import Positivity
 
@@ -124,16 +124,25 @@ def test_positivity_follows_its_definition():
     assert list(positivity.flagged) == list(cluster == 0)
 
 
-def test_errors_clustered_in_space_resist_smooth_noise():
+def test_intervals_allow_for_noise_that_is_smooth_in_space():
     rng = np.random.default_rng(1)
     xy = rng.uniform(0, 64, (4096, 2))
     patch = (xy // 4).astype(int) @ [16, 1]
-    y, s = rng.normal(size=(256, 300))[patch], rng.normal(size=(256, 2))[patch]
+    y, s = rng.normal(size=(256, 100))[patch], rng.normal(size=(256, 2))[patch]
     clustered, plain = (
-        estimate(y, rng.normal(size=(4096, 2)), s, groups=np.zeros(4096), coordinates=given).table["pval"]
+        estimate(y, rng.normal(size=(4096, 2)), s, groups=np.zeros(4096), coordinates=given).by_archetype()
         for given in (xy, None)
     )
-    assert (clustered < 0.05).mean() < 0.15 < 0.5 < (plain < 0.05).mean()
+    assert (
+        (clustered["lower"] * clustered["upper"] > 0).mean() < 0.15 < 0.5 < (plain["lower"] * plain["upper"] > 0).mean()
+    )
+
+
+def test_a_lone_extreme_covariate_is_not_extrapolated_to(toy):
+    covariate = np.random.default_rng(0).normal(0, 1e-2, N)
+    covariate[0] = 1e3
+    effects = run(toy, covariates=covariate)
+    assert np.square(effects.values() - toy.effect).to_numpy().sum() < 0.1 * np.square(toy.effect).sum()
 
 
 def test_units_offsets_storage_and_other_features_do_not_matter(toy, monkeypatch):
@@ -141,9 +150,8 @@ def test_units_offsets_storage_and_other_features_do_not_matter(toy, monkeypatch
     plain = run(toy, y)
     np.testing.assert_allclose(run(toy, y * 1e-9 + 1).values() * 1e9, plain.values(), atol=1e-3)
     np.testing.assert_allclose(run(toy, y[:, 2]).values()[0], plain.values()[2], atol=1e-3)
-    for module, name, size in [(regression, "_MAX_TOTALS", 1), (regression, "_MAX_KEPT", 1), (nuisance, "_ROWS", 200)]:
-        monkeypatch.setattr(module, name, size)
-    monkeypatch.setattr(nuisance, "_COLUMNS", 7)
+    for name in ("_VALUES_PER_PANEL", "_VALUES_PER_BLOCK"):
+        monkeypatch.setattr(blocks, name, 20 * N)
     pieces = run(toy, sparse.csc_array(np.tile(y, 3)))
     np.testing.assert_allclose(pieces.values(), np.tile(plain.values(), 3), atol=1e-3)
     np.testing.assert_allclose(
