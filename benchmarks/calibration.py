@@ -77,10 +77,10 @@ def shuffled(seeds):
             order = np.lexsort((np.random.default_rng(seed).random(adata.n_obs), kinds))
             adata.obsm["spatial"][np.argsort(kinds, kind="stable")] = adata.obsm["spatial"][order]
             fitted(adata, seed)
-            for covariate, each in runs.items():
-                each.append(null_scores(smo.spatial_effects(adata, covariates=covariate).table))
-        for covariate, each in runs.items():
-            show_means(each, study="shuffled within type", data=name, covariates=covariate)
+            for by, each in runs.items():
+                each.append(null_scores(smo.spatial_effects(adata, by=by).table))
+        for by, each in runs.items():
+            show_means(each, study="shuffled within type", data=name, by=by)
 
 
 def confounders(seeds):
@@ -108,8 +108,8 @@ def spill_over(seeds):
         for seed in seeds:
             adata = fitted(simulated(seed, strength=strength, spill_over=0.1), seed)
             table, truth = smo.spatial_effects(adata).table, adata.var["is_spatial"]
-            false = (table["qval"] < 0.05) & ~truth
-            runs.append({"false_calls": false.sum(), "flagged": table["spill_over"][false].mean()})
+            runs.append({"false_responses": (table["call"] == "response")[~truth].sum()})
+            runs[-1]["called_spill_over"] = table["spill_over"][~truth].sum()
             runs[-1]["true_responses_kept"] = (table["call"] == "response")[truth].mean()
         show_means(runs, study="spill-over", strength=strength)
 

@@ -25,7 +25,7 @@ def main():
     smo.fit(cortex, library_key="section")
     smo.tl.niches(cortex)
     smo.fit(tumour)
-    effects = smo.spatial_effects(tumour, covariates=["cell_type"])
+    effects = smo.spatial_effects(tumour, by="cell_type")
     gene = effects.table.query("call == 'response'")["r2_spatial"].idxmax()
 
     figure, axes = plt.subplot_mosaic("aa;bc", figsize=(9, 6.2), height_ratios=[1, 2], layout="constrained")

@@ -98,7 +98,7 @@ def _removed_neighbours(fitted: StoredFit, geometry: Geometry) -> np.ndarray:
     share = (np.abs(lost).max(1) > 1e-3).mean()
     if share > _MOST:
         logger.warning(
-            "Most cells have lost neighbours since the fit, so their spill-over is only partly removed and their markers "
-            "can pass for responses. Estimate effects on the whole data, and select rows of by_type."
+            "Most cells have lost neighbours since the fit, so their spill-over is only partly removed and their "
+            "markers can pass for responses. Estimate effects on the whole data, and select rows of by_type."
         )
     return lost if share > _FEW else lost[:, :0]
