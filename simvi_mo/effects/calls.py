@@ -13,7 +13,7 @@ Q_THRESHOLD = 0.05
 #: An effect is confounded if subtypes explain most of it, and what is left within them would not be a discovery.
 SUBTYPE_SHARE, WITHIN_SUBTYPES = 0.5, 0.001
 #: Bonferroni weights of a feature's best type, which serves most real responses, all types summed, and one slope.
-FEATURE_WEIGHTS = (4 / 6, 1 / 6, 1 / 6)
+FEATURE_WEIGHTS = (0.8, 0.1, 0.1)
 _CALLS = np.array(["untested", "confounded", "response", "spill-over", "none"], object)
 HUBER_SCALES, INTRINSIC_R2 = 10, 0.6
 #: Fewer features cannot tell a line's outliers from its spread.

@@ -10,6 +10,8 @@ from simvi_mo.effects.nuisance import Nuisance
 
 #: Enough for the smooth part of a ridge fit, which is all that noise leaves.
 _SWEEPS = 8
+#: Sparse counts raise the moments beyond the third as well. Without this, p-values under 2e-5 are thrice too common.
+SKEW_MARGIN = 2
 
 
 class Kernel:
@@ -65,7 +67,7 @@ class Kernel:
         """
         variance = 2 * self._by_pairs
         of_kernel = 8 * self._trace_of_cube / (2 * self.trace_of_square) ** 1.5
-        of_residuals = 2 * skewness**2 * self._leverage_squares / self.trace / variance**0.5
+        of_residuals = SKEW_MARGIN * 2 * skewness**2 * self._leverage_squares / self.trace / variance**0.5
         degrees = 8 / (crowding * (of_kernel + of_residuals) ** 2)
         statistic = excess / np.sqrt(variance * crowding)
         return special.chdtrc(degrees, np.maximum(degrees + statistic * np.sqrt(2 * degrees), 0))

@@ -143,7 +143,7 @@ class Effects:
         Parameters
         ----------
         labels
-            One per cell, such as ``mdata.obs["cell_type"]``. Pass the same column in `covariates` of
+            One per cell, such as ``mdata.obs["cell_type"]``. Pass the same column as `by` of
             `spatial_effects`, so that each group gets slopes of its own.
         features
             By default all.

@@ -20,8 +20,8 @@ from simvi_mo.effects.spill_rates import BY_CONTACT, RATE_SPREAD, Routes, estima
 MAX_SHARE = 0.8
 #: A feature's own rate is at most this multiple of the common one; beyond it, a pattern is a response.
 MAX_RELATIVE_RATE = 3
-#: Two touching cells each give to the other, and half to all of a cell's variance is in what it gives.
-CONTACT_SLOPE = 1.5
+#: Two touching cells each give to the other, and about half of a cell's variance is in what it gives.
+CONTACT_SLOPE = 1
 #: A few rates need no more cells than these.
 _FITTED_CELLS = 20_000
 

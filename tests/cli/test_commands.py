@@ -87,6 +87,9 @@ def test_the_demo_needs_no_arguments_and_finds_the_planted_motif(tmp_path, monke
     folder = tmp_path / "simvi_mo_demo"
     assert pd.read_csv(folder / "motifs.csv").nsmallest(1, "pval")["name"].item() == "CTCF"
     genes = pd.read_csv(folder / "effects_rna.csv").query("call == 'response'")["feature"]
+    by_type = pd.read_csv(folder / "effects_rna.calls.csv").query("call == 'response'")
+    assert set() < set(by_type["feature"]) <= set(genes)
+    assert set(by_type["cell_type"]) <= set(pd.read_csv(folder / "cells.csv").astype(str).stack())
     assert smo.io.read(folder / "simulated.h5mu")["rna"].var.loc[genes, "is_spatial"].mean() > 0.8
     assert len(genes) > 40
     assert "Peaks and motifs" in (folder / "report.html").read_text("utf-8")

@@ -91,7 +91,7 @@ class OneType:
             inflation += 0.3**2 * max(pattern, 0) / (own @ z**2) + ambient * n * square / trace**2
         statistic = trace * (np.square(scale * (basis.T @ z)).sum() / (own @ z**2) / inflation - 1)
         skewness = 8 * np.trace(kernel @ kernel @ kernel) / (2 * square) ** 1.5
-        skewness += 2 * stats.skew(z) ** 2 * (leverage @ leverage) / trace / np.sqrt(2 * by_pairs)
+        skewness += 4 * stats.skew(z) ** 2 * (leverage @ leverage) / trace / np.sqrt(2 * by_pairs)
         return stats.pearson3.sf(statistic / np.sqrt(2 * by_pairs), skewness)
 
 
@@ -118,9 +118,7 @@ def remove_spill_over(own, rows, residuals, levels, model, nearest):
 
     def inflation(z, variance):
         products = z @ (touching - apart * touching.sum() / apart.sum()) @ z / variance
-        return (
-            1 + max((products / 2 + 1.5) / (np.square(touching).sum() / 2 + 1), 0) * touching.sum(1).mean() / 2
-        ) ** 2
+        return (1 + max((products / 2 + 1) / (np.square(touching).sum() / 2 + 1), 0) * touching.sum(1).mean() / 2) ** 2
 
     return change, np.log1p(usual + model.ambient * soup) - np.log1p(usual), inflation
 
@@ -179,7 +177,7 @@ def reference_pvalues(cohort, values):
     for each, counts, score, products in zip(pvalues.T, detected.T, scores, covariance, strict=True):
         pooled = stats.chi2.sf(score @ np.linalg.solve(products, score) / (1 + bias**2 / len(values)), len(score))
         by_feature.append(
-            min(cauchy(each, np.sqrt(counts)) * 6 / 4, stats.combine_pvalues(each).pvalue * 6, pooled * 6, 1)
+            min(cauchy(each, np.sqrt(counts)) / 0.8, stats.combine_pvalues(each).pvalue * 10, pooled * 10, 1)
         )
     return pvalues, np.array(by_feature)
 
