@@ -81,7 +81,7 @@ def test_in_a_browser_it_asks_for_nothing_and_its_tables_sort(report):
         assert len(widths) > 8
         assert min(widths) > 300
 
-        table = page.locator("table", has_text="spatial R²")
+        table = page.locator("table", has_text="spatial R²").first
         for descending in (False, True):
             table.get_by_role("button", name="p", exact=True).or_(table.locator("th[aria-sort] button")).click()
             *texts, gap = table.locator("td:nth-child(5)").all_inner_texts()
