@@ -21,7 +21,7 @@ BY_CONTACT = np.tile(np.arange(len(CONTACT_WIDTHS) + len(SHELLS[1:])) < len(CONT
 RATE_SPREAD = 0.3
 #: The rates must stand this many standard errors above zero, or nothing is removed.
 MIN_Z = 3
-#: A receiver lacks a feature if a sender holds this many times as much.
+#: A receiver lacks a feature if a sender holds this many times as much above the background: the poorest kind's mean.
 LACKING = 4
 #: A share of the mean variance, which keeps a feature that a kind never shows from getting all the weight.
 VARIANCE_FLOOR = 0.2
@@ -95,10 +95,11 @@ def _estimating_equations(
         variances = (squares - means**2).clip(0).astype(np.float64)
         variances += VARIANCE_FLOOR * variances.mean(1, keepdims=True)
         precisions = 1 / np.where(variances > 0, variances, np.inf)
+        signal = means - means.min(1, keepdims=True, where=in_both_halves, initial=means.max())
         normal, right = np.zeros((2, n_routes, n_routes, held.shape[1])), np.zeros((n_routes, held.shape[1]))
         for own_half, code, own, exposure, products in receivers:
             other, steps = 1 - own_half, (means - means[:, code, None]) * in_both_halves
-            lacking = steps[other] > (LACKING - 1) * np.abs(means[other, code])
+            lacking = steps[other] > (LACKING - 1) * signal[other, code]
             instrument = steps[other] * lacking * precisions[other, code]
             right += ((exposure.T @ held[own]).reshape(n_routes, n_kinds, -1) * instrument).sum(1)
             expected = (products @ steps[[own_half, other]]).reshape(2, n_routes, n_kinds, n_routes, -1)

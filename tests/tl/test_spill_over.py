@@ -86,12 +86,12 @@ def test_corrected_counts_keep_the_rows_of_their_modality():
         smo.tl.corrected_counts(mdata, "X_intrinsic")
 
 
-@pytest.mark.parametrize("transform", ["arcsinh", "clr", "none"])
-def test_intensities_that_bleed_between_cells(transform):
+@pytest.mark.parametrize(("transform", "background"), [("arcsinh", 0), ("clr", 0), ("none", 0), ("arcsinh", 1)])
+def test_intensities_that_bleed_between_cells(transform, background):
     adata, rng = simulated(strength=0)[:, :40].copy(), np.random.default_rng(0)
     own = (adata.X.toarray() + 1) * rng.lognormal(0, 0.1, adata.shape)
     touching = KDTree(adata.obsm["spatial"]).query(adata.obsm["spatial"], 5)[1][:, 1:]
-    adata.X = (0.8 * own + 0.2 * own[touching].mean(1)).astype("f")
+    adata.X = (0.8 * own + 0.2 * own[touching].mean(1) + background * 3 * own.mean(0)).astype("f")
     smo.fit(adata, smo.modality("protein", transform=transform), labels_key="cell_type", config=QUICK)
     calls = smo.spatial_effects(adata).by_type["call"].value_counts()
     assert calls.get("response", 0) <= 3 < 20 < calls["spill-over"]
