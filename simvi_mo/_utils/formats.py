@@ -18,16 +18,8 @@ Migration: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 def _effects_gain_types(stored: dict[str, Any]) -> dict[str, Any]:
     """Version 1 tested features over all types, and its effects lie wholly in the basis."""
-    kinds = {
-        "feature": "O",
-        "cell_type": "O",
-        "n_cells": "i8",
-        "r2_spatial": "d",
-        "pval": "d",
-        "qval": "d",
-        "call": "O",
-    }
-    kinds |= {"spill_share": "d", "spill_source": "O", "identity_share": "d", "note": "O"}
+    kinds = {"feature": "O", "cell_type": "O", "n_cells": "i8", "n_detected": "i8", "r2_spatial": "d", "pval": "d"}
+    kinds |= {"qval": "d", "call": "O", "spill_share": "d", "spill_source": "O", "identity_share": "d", "note": "O"}
     nothing = np.zeros(0, int)
     return stored | {
         "by_type": {"index": [], "data": {name: np.zeros(0, kind) for name, kind in kinds.items()}},

@@ -29,12 +29,12 @@ def tabulate(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Give the table by feature and the one by feature and type, from arrays of features and of types × features."""
     # Power grows with the root of the number of cells in which a feature is seen.
-    pvalues, uncorrected, weights = by_type["pval"], by_type["uncorrected"], np.sqrt(by_type["n_values"])
+    pvalues, uncorrected, weights = by_type["pval"], by_type["uncorrected"], np.sqrt(by_type["n_detected"])
     summed = special.chdtrc(2 * np.isfinite(pvalues).sum(0).clip(1), -2 * np.nansum(np.log(pvalues), 0))
     best = cauchy_combination(pvalues, weights)
     parts = np.stack([best, summed, by_feature["pooled"]]) / np.array(FEATURE_WEIGHTS)[:, None]
     pval = np.where(np.isnan(best), np.nan, np.fmin.reduce(parts).clip(0, 1))
-    qval = adjust_pvalues(pval)
+    qval = adjust_pvalues(pval, (weights * np.isfinite(pvalues)).sum(0))
 
     # No type is called in a feature that is not, or features with one false type would pass for discoveries.
     qvalues = np.maximum(adjust_pvalues(pvalues, weights), qval)
@@ -45,6 +45,7 @@ def tabulate(
     sources = np.append(cohort.problem.identities.kind_names, "")
     columns = {
         "n_cells": by_type["n_cells"],
+        "n_detected": by_type["n_detected"],
         "r2_spatial": _share(by_type["effect_squares"], by_type["residual_squares"], np.isfinite(pvalues)),
         "pval": pvalues,
         "qval": qvalues,

@@ -120,18 +120,18 @@ class CellType:
         """Count each feature's measured and detected cells, and say why it cannot be tested."""
         observed, left = residuals.observed, residuals.values
         n_cells = np.full(values.shape[1], self.n_cells) if observed is None else np.count_nonzero(observed, 0)
-        n_values = np.count_nonzero(values > np.fmin.reduce(values), 0)
+        n_detected = np.count_nonzero(values > np.fmin.reduce(values), 0)
         values = values if observed is None else np.nan_to_num(values)
         left = left if residuals.spilled is None else left + residuals.spilled
         squares, total = column_dots(left, left), column_dots(values, values)
         too_few = n_cells < MIN_CELLS
         # Below the bound, a sum of squares is float32's rounding error.
-        reasons = [too_few | (not self.sources), n_values == 0, squares <= 1e-9 * total, n_values < MIN_VALUES]
+        reasons = [too_few | (not self.sources), n_detected == 0, squares <= 1e-9 * total, n_detected < MIN_VALUES]
         axes = self.identity_axes
         by_identity = np.square(axes.T @ left).sum(0) - axes.shape[1] * squares / max(self.nuisance.degrees, 1)
         return {
             "note": np.select(reasons, [TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES], 0).astype(np.int8),
             "n_cells": n_cells,
-            "n_values": n_values,
+            "n_detected": n_detected,
             "beyond_identity": squares - by_identity.clip(0),
         }

@@ -39,7 +39,7 @@ class Effects:
     by_type
         A row per ``feature`` and ``cell_type``:
 
-        - ``n_cells``: the type's cells in which the feature is measured.
+        - ``n_cells``: the type's cells in which the feature is measured; ``n_detected``: those above its least value.
         - ``r2_spatial``: the effect's variance as a share of the residual's.
         - ``pval`` and ``qval``, for an effect of zero in every cell of the type, once spill-over is removed.
         - ``call``: ``"response"`` or ``"confounded"`` at ``qval < 0.05``. Otherwise ``"spill-over"`` if that is all

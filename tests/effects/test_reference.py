@@ -179,7 +179,11 @@ def reference_pvalues(cohort, values):
         by_feature.append(
             min(cauchy(each, np.sqrt(counts)) / 0.8, stats.combine_pvalues(each).pvalue * 10, pooled * 10, 1)
         )
-    return pvalues, np.array(by_feature)
+    return pvalues, np.array(by_feature), detected.T
+
+
+def qvalues(pvalues, weights):
+    return np.maximum(false_discovery_control((pvalues * weights.mean() / weights).clip(0, 1)), pvalues)
 
 
 @pytest.mark.parametrize("spill_over", [0, 0.25])
@@ -192,14 +196,13 @@ def test_pvalues_follow_the_manuals_equations(spill_over):
     cohort = Cohort.of(problem, problem.usable_rows(), 0)
     assert (cohort.spill_over is not None) == bool(spill_over)
 
-    by_type, by_feature = reference_pvalues(cohort, cohort.outcome.load())
+    by_type, by_feature, detected = reference_pvalues(cohort, cohort.outcome.load())
     assert by_type.min() < 1e-4 < 0.5 < by_type.max()
     np.testing.assert_allclose(np.log(effects.by_type["pval"]), np.log(by_type.T.ravel()), rtol=5e-3, atol=5e-3)
     np.testing.assert_allclose(np.log(effects.table["pval"]), np.log(by_feature), rtol=5e-3, atol=5e-3)
 
-    np.testing.assert_allclose(effects.table["qval"], false_discovery_control(effects.table["pval"]))
-    detected = (adata[:, features].to_df() > 0).groupby(effects.cell_types, observed=True).sum()
-    weights = np.sqrt(detected.to_numpy().T.ravel())
-    weighted = false_discovery_control((effects.by_type["pval"] * weights.mean() / weights).clip(0, 1))
-    expected = np.max([weighted, effects.by_type["pval"], effects.table["qval"].repeat(len(detected))], 0)
-    np.testing.assert_allclose(effects.by_type["qval"], expected, rtol=0.02)
+    np.testing.assert_array_equal(effects.by_type["n_detected"], detected.ravel())
+    np.testing.assert_allclose(effects.table["qval"], qvalues(effects.table["pval"], np.sqrt(detected).sum(1)))
+    of_rows = qvalues(effects.by_type["pval"], np.sqrt(detected).ravel())
+    expected = np.maximum(of_rows, effects.table["qval"].repeat(detected.shape[1]).to_numpy())
+    np.testing.assert_allclose(effects.by_type["qval"], expected)
