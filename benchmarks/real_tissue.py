@@ -46,6 +46,19 @@ def planted(seeds):
         each_tissue(seeds, score, study="planted", spill=spill, labels=labelled)
 
 
+def held_out(seeds):
+    """Two tissues that had no part in choosing the test."""
+    cases = [({}, True), ({"spill": 0.15}, True), ({}, False), ({"fold": 1}, True), ({"fold": 1, "spill": 0.15}, True)]
+    for name in ("osmfish_cortex", "merfish_hypothalamus"):
+        adata = real(name)
+        adata.X = adata.layers.get("counts_recovered", adata.X)
+        for options, labelled in cases:
+            truths = (planting.plant(adata, seed, **options) for seed in seeds)
+            key = "cell_type" if labelled else None
+            runs = [scored(truth, effects_on(truth, labels_key=key), labelled) for truth in truths]
+            show_means(runs, study="held out", data=name, labels=labelled, **options)
+
+
 def cut(truth, n_parts=150):
     """Number fields of about equal size: strips of each section, cut across."""
     places = pd.DataFrame(truth.obsm["spatial"], columns=["x", "y"]).assign(section=truth.obs["section"].to_numpy())
@@ -120,4 +133,4 @@ def protein(seeds):
 
 
 if __name__ == "__main__":
-    run_studies([planted, null, known, peaks, protein], 3)
+    run_studies([planted, held_out, null, known, peaks, protein], 3)
