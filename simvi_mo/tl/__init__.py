@@ -11,11 +11,12 @@ from simvi_mo.tl.markers import differential
 from simvi_mo.tl.motifs import load_motifs, motif_counts, motif_deviations, motif_enrichment, scan_motifs
 from simvi_mo.tl.niches import full_embedding, niches
 from simvi_mo.tl.spill_over import corrected_counts
+from simvi_mo.tl.surroundings import distance_to, neighbour_mean
 from simvi_mo.tl.workflow import Regulation, regulatory_workflow
 
 __all__ = [
-    "Motif", "MotifMatches", "Profiles", "Regulation", "compare", "corrected_counts", "differential", "effect_profiles",
-    "full_embedding", "ligand_receptor_correlation", "ligand_receptor_strength", "load_motifs", "motif_counts",
-    "motif_deviations", "motif_enrichment", "niches", "pathway_enrichment", "peak_genes", "regulatory_workflow",
-    "scan_motifs", "shuffled_control", "states",
+    "Motif", "MotifMatches", "Profiles", "Regulation", "compare", "corrected_counts", "differential",
+    "distance_to", "effect_profiles", "full_embedding", "ligand_receptor_correlation", "ligand_receptor_strength",
+    "load_motifs", "motif_counts", "motif_deviations", "motif_enrichment", "neighbour_mean", "niches",
+    "pathway_enrichment", "peak_genes", "regulatory_workflow", "scan_motifs", "shuffled_control", "states",
 ]  # fmt: skip
