@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,12 +14,14 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba, to_rg
 
 from simvi_mo.data.access import Data, match_cells, obs_column
 from simvi_mo.errors import InputError
-from simvi_mo.pl.style import GREY, PALETTE, Look, legend, literal
+from simvi_mo.pl.style import GREY, PALETTE, Look, legend, literal, with_name
 
 #: An obs column, a Series by cell name, or an array with a value per cell.
 Color: TypeAlias = str | pd.Series | np.ndarray
 
 _NO_VALUE, _SET_APART, _OTHER = "#b0b0b0", "#f5d000", "#808080"
+#: Letters to a line of the legend: enough for an id and two cell types.
+_NAME_WIDTH = 44
 _BLUE_TO_RED = ["#053061", "#3f8dc0", "#ece9e6", "#d35a4a", "#67001f"]
 DIVERGING = LinearSegmentedColormap.from_list("effect", _BLUE_TO_RED).with_extremes(bad=_NO_VALUE)
 # Pale at zero, so that the few cells with high values stand out.
@@ -54,17 +57,30 @@ class Categories:
     entries: list[Look]
 
     @classmethod
-    def of(cls, values: pd.Series) -> Categories:
+    def of(cls, values: pd.Series, names: Mapping[Hashable, str] | None = None) -> Categories:
+        """Colour the commonest values. The legend gives any `names` beside them."""
         labels = values.astype("category").cat.remove_unused_categories().array
         kept = np.sort(np.argsort(-np.bincount(labels.codes + 1)[1:], kind="stable")[: len(PALETTE)])
         colours = np.array([_OTHER] * len(labels.categories) + [GREY])
         colours[kept] = PALETTE[: len(kept)]
-        entries = [Look(literal(labels.categories[code]), colours[code], "o") for code in kept]
+        entries = [
+            Look(with_name(label, names, _NAME_WIDTH) if names else literal(label), colour, "o")
+            for label, colour in zip(labels.categories[kept], colours[kept], strict=True)
+        ]
         if n_rare := len(labels.categories) - len(kept):
             entries.append(Look(f"{n_rare:,} rarer", _OTHER, "o"))
         if (labels.codes < 0).any():
             entries.append(Look("no label", GREY, "o"))
         return cls(to_rgba_array(colours)[labels.codes], entries)
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for entry in self.entries for line in entry.words.split("\n")]
+
+    @property
+    def legend_inches(self) -> float:
+        """The width to leave for the legend, at about 14 letters to the inch."""
+        return max(2, max(map(len, self.lines), default=0) / 14)
 
     def of_cells(self, cells: np.ndarray) -> np.ndarray:
         return self.colours[cells]
@@ -80,7 +96,7 @@ class Categories:
             self.entries,
             loc="center left",
             bbox_to_anchor=(1, 0.5),
-            ncols=-(-len(self.entries) // rows),
+            ncols=-(-len(self.lines) // rows),
             labelspacing=0.25,
             columnspacing=0.5,
         )

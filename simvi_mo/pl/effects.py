@@ -17,7 +17,8 @@ from simvi_mo.effects.positivity import VIOLATING_INDEX
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.pl.colouring import Color, Scale, cell_values
 from simvi_mo.pl.mosaic import Mosaic, Sections
-from simvi_mo.pl.style import CALLS, HALO, Panels, legend, literal, panels, with_call
+from simvi_mo.pl.style import CALLS, HALO, Panels, legend, literal, panels, with_call, with_name
+from simvi_mo.tl.description import place_names
 from simvi_mo.tl.outcomes import modality_values
 
 if TYPE_CHECKING:
@@ -68,11 +69,14 @@ def effect(
 
 
 def archetypes(data: Data, effects: Effects, *, sections: Sections = None, ax: Panels = None) -> Figure:
-    """Draw each cell's weight on each archetype, an extreme kind of surroundings. Arguments are as in `effect`."""
-    layers = {}
+    """Draw cells' weights on each archetype, an extreme kind of surroundings, under its name from `tl.describe`.
+
+    Arguments are as in `effect`.
+    """
+    layers, names = {}, place_names(data, effects)
     for name, weights in effects.archetype_weights.items():
         doubt = f"\n({_UNIDENTIFIED})" if effects.archetype_positivity[name] >= VIOLATING_INDEX else ""
-        layers[f"archetype {name}{doubt}"] = Scale.of(_numbers(data, weights), limits=(0, 1))
+        layers[with_name(name, names) + doubt] = Scale.of(_numbers(data, weights), limits=(0, 1))
     return _draw(data, effects, layers, sections, ax)[0]
 
 
@@ -113,19 +117,19 @@ def effect_by_group(
     if archetype is not None and archetype not in effects.archetype_weights:
         raise not_found(archetype, "the archetypes", effects.archetype_weights)
     table = effects.by_group(cell_values(data, groupby).set_axis(data.obs_names), features)
-    groups = pd.Index(table["group"].unique())
-    figure, axes = panels(ax, len(features), 4, (2.9, 1.5 + 0.22 * len(groups)))
+    groups, places = pd.Index(table["group"].unique()), place_names(data, effects)
+    figure, axes = panels(ax, len(features), 4, (2.9, 1.8 + 0.22 * len(groups)))
     for at, (each, feature) in enumerate(zip(axes, features, strict=True)):
         own = table[table["feature"] == feature]
         chosen = _clearest_archetype(own) if archetype is None else archetype
         own = own[own["archetype"] == chosen]
-        _intervals(each, own, groups.get_indexer(own["group"]), effects.table["call"][feature])
         names = [literal(group, 24) for group in groups]
         each.set_yticks(range(len(groups)), names, fontsize=9)
         each.locator_params("x", nbins=4)
         each.tick_params(labelleft=ax is not None or at % 4 == 0)
-        each.set(ylim=(len(groups) - 0.5, -0.5), xlabel=f"effect of archetype {chosen}")
+        each.set(ylim=(len(groups) - 0.5, -0.5), xlabel=f"effect of archetype\n{with_name(chosen, places)}")
         each.set_title(with_call(effects, feature), fontsize=10)
+        _intervals(each, own, groups.get_indexer(own["group"]), effects.table["call"][feature])
     return figure
 
 
@@ -145,7 +149,9 @@ def _intervals(ax: Axes, table: pd.DataFrame, heights: np.ndarray, call: str) ->
         place: Any = {"transform": ax.get_yaxis_transform(), "ha": "center", "va": "center", "path_effects": HALO}
         ax.text(0.5, height, "not estimable", fontsize=7, color="#666666", **place)
     if confounded.any():
-        below = ax.transAxes + ScaledTranslation(0, -0.4, ax.figure.dpi_scale_trans)
+        # In inches: the ticks, and each line of the axis label.
+        drop = 0.24 + 0.16 * len(ax.get_xlabel().splitlines())
+        below = ax.transAxes + ScaledTranslation(0, -drop, ax.figure.dpi_scale_trans)
         legend(ax, [CALLS["confounded"]], loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below)
 
 

@@ -97,9 +97,10 @@ class Mosaic:
         n_columns = max(min(round(row_aspect / aspect), len(layers), 4 // self.n_columns), 1)
         tallest = 4.2 if self.n_columns < 4 else 6
         width = min(11 / n_columns - 1, tallest * aspect, 9)
-        n_labels = max((len(layer.entries) for layer in layers if isinstance(layer, Categories)), default=0)
+        n_labels = max((len(layer.lines) for layer in layers if isinstance(layer, Categories)), default=0)
         height = max(width / aspect, min(0.18 * n_labels, 4), 1.5)
-        return n_columns, (max(width, 2.2) + (2 if n_labels else 1), height + 0.7)
+        margin = max(layer.legend_inches if isinstance(layer, Categories) else 1 for layer in layers)
+        return n_columns, (max(width, 2.2) + margin, height + 0.7)
 
     def _paint(self, ax: Axes, colouring: Colouring) -> None:
         if len(self.cells) <= MAX_DOTS:

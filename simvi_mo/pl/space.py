@@ -9,9 +9,10 @@ from matplotlib.collections import LineCollection
 from simvi_mo.data.access import Data, coordinates, obs_keys
 from simvi_mo.data.slots import read_fit, read_graph
 from simvi_mo.errors import not_found
-from simvi_mo.pl.colouring import Color, cell_values, colouring_of
+from simvi_mo.pl.colouring import Categories, Color, cell_values, colouring_of
 from simvi_mo.pl.mosaic import Mosaic, Sections
 from simvi_mo.pl.style import BLUE, literal, one_panel
+from simvi_mo.tl.description import place_names
 
 
 def tissue(
@@ -50,10 +51,15 @@ def tissue(
 def niches(
     data: Data, key: str = "niche", *, sections: Sections = None, fit_key: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the niches that `tl.niches` wrote to ``obs[key]``. The other arguments are those of `tissue`."""
+    """Draw the niches that `tl.niches` wrote to ``obs[key]``, with their names from `tl.describe` in the legend.
+
+    The other arguments are those of `tissue`.
+    """
     if key not in obs_keys(data):
         raise not_found(key, "obs", obs_keys(data), "Run smo.tl.niches(data) first.")
-    return tissue(data, cell_values(data, key).astype("category"), sections=sections, fit_key=fit_key, ax=ax)
+    mosaic = Mosaic.of(data, sections, fit_key)
+    colouring = Categories.of(cell_values(data, key), place_names(data, key, fit_key))
+    return mosaic.draw({literal(key, 60): colouring}, ax)[1][0]
 
 
 def graph(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,6 +52,13 @@ def literal(name: Any, width: int = 32) -> str:
     """Give a user's name as one short line that matplotlib does not read as a formula."""
     text = "".join(character if character.isprintable() else " " for character in str(name))
     return (text if len(text) <= width else f"{text[: width - 1]}…").replace("$", r"\$")
+
+
+def with_name(place: Hashable, names: Mapping[Hashable, str], width: int = 28) -> str:
+    """Give a niche's or archetype's id and its name from `tl.describe`, on up to three lines of `width` letters."""
+    text = f"{place}: {names[place]}" if names.get(place) else str(place)
+    lines = textwrap.wrap(text, width, max_lines=3, placeholder="…", break_on_hyphens=False)
+    return "\n".join(literal(line, width) for line in lines)
 
 
 def with_call(effects: Effects, feature: Any, joint: str = "\n", suffix: str = "") -> str:

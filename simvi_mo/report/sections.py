@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 import simvi_mo.pl as pl
-from simvi_mo.pl.colouring import cell_values
 from simvi_mo.report.analysis import Analysis, ranked
 from simvi_mo.report.blocks import Block, Heading, Picture, Table
 from simvi_mo.tl.clusters import states_settings
+from simvi_mo.tl.description import Description
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
@@ -32,11 +31,14 @@ def niches(analysis: Analysis) -> Iterator[Block]:
         yield Picture.of(
             pl.niches(data, analysis.niche_key, fit_key=key), "Niches: regions whose cells have like surroundings."
         )
-        yield Table.of(_composition(cell_values(data, analysis.niche_key), types), "What each niche is made of.")
+        yield _places(analysis, analysis.niche_key, "niche", "What each niche is made of.")
     for name, effects in list(analysis.effects.items())[:1]:
         if effects.archetype_weights.shape[1]:
             caption = f"Archetypes ({name}) are extreme kinds of surroundings. Each cell's own are a mixture of them."
             yield Picture.of(pl.archetypes(data, effects), caption)
+            yield _places(
+                analysis, effects, "archetype", "What surrounds the cells with most weight on each archetype."
+            )
         if effects.positivity.max() > 0:
             caption = (
                 "Near 1, such cells occur in one kind of surroundings only, so identity and effect are confounded."
@@ -127,6 +129,14 @@ def fit(analysis: Analysis) -> Iterator[Block]:
         yield Table.of(pd.DataFrame(counts.items(), columns=["what", "count"]), "Left out, or treated specially.")
 
 
+def _places(analysis: Analysis, places: str | Effects, kind: str, caption: str) -> Table:
+    table = Description(analysis.data, places, analysis.fit_key, needs_markers=False).table()
+    for column in ("cell_types", "markers"):
+        table[column] = [", ".join(map(str, names)) for names in table[column]]
+    headers = {"n_cells": "cells", "cell_types": "enriched types", "composition": "commonest types"}
+    return Table.of(table.rename(columns=headers).rename_axis(kind).reset_index(), caption)
+
+
 def _strongest_responses(analysis: Analysis, effects: Effects, responses: list[str]) -> Iterator[Block]:
     for feature in responses[:_N_MAPS]:
         measured = None if analysis.measured is None else analysis.measured.get(feature)
@@ -135,14 +145,3 @@ def _strongest_responses(analysis: Analysis, effects: Effects, responses: list[s
     plot = pl.effect_by_group(analysis.data, effects, responses[:_N_INTERVALS], groupby=analysis.cell_types)
     caution = "The table by cell type says in which types each is a response."
     yield Picture.of(plot, f"The strongest responses in each type of cell, with 95% intervals. {caution}")
-
-
-def _composition(niche: pd.Series, types: pd.Series) -> pd.DataFrame:
-    sizes, counts = niche.value_counts(sort=False), pd.crosstab(np.asarray(niche), np.asarray(types))
-    commonest = {
-        name: ", ".join(f"{kind} {count / sizes[name]:.0%}" for kind, count in row[row > 0].nlargest(4).items())
-        for name, row in counts.iterrows()
-    }
-    return pd.DataFrame(
-        {"niche": sizes.index, "cells": sizes.to_numpy(), "commonest types": sizes.index.map(commonest)}
-    )

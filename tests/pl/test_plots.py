@@ -135,6 +135,29 @@ def test_flagged_cells_and_archetypes_are_set_apart(adata, doubtful):
     assert "25 of 600" in smo.pl.positivity(adata, doubtful).get_title()
 
 
+def test_places_are_shown_with_their_id_and_name(adata):
+    named = adata.copy()
+    named.obs["niche"] = named.obs["cell_type"].cat.codes.astype(str)
+    named.var_names = [f"{FORMULA}{at}" for at in range(named.n_vars)]
+    names = smo.tl.describe(named, "niche")["name"]
+    assert FORMULA in names.iloc[0]
+    assert {f"{key}: {name}" for key, name in names.items()} <= set(words(smo.pl.niches(named)))
+
+    fx = smo.spatial_effects(named, by="cell_type", features=[0])
+    titles = [f"{key}: {name}" for key, name in smo.tl.describe(named, fx)["name"].items()]
+    shown = " ".join(words(smo.pl.archetypes(named, fx))).replace("\n", " ")
+    assert all(title in shown for title in titles)
+    plot = smo.pl.effect_by_group(named, fx, fx.features[0], groupby="section", archetype="A2")
+    assert f"effect of archetype {titles[1]}" in [text.replace("\n", " ") for text in words(plot)]
+
+
+def test_places_are_drawn_after_the_matrix_is_gone(adata, fx):
+    emptied = adata.copy()
+    emptied.obs["niche"], emptied.X = emptied.obs["section"].cat.codes, None
+    assert {"0", "1", "2"} <= set(words(smo.pl.niches(emptied)))
+    assert smo.pl.archetypes(emptied, fx).axes[0].get_title().splitlines()[0] == "A1"
+
+
 def test_intervals_are_those_of_by_group(adata, fx):
     (ax,) = smo.pl.effect_by_group(adata, fx, "gene1", groupby="section", archetype="A2").axes
     expected = fx.by_group(adata.obs["section"], ["gene1"]).query("archetype == 'A2'")

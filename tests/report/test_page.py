@@ -1,3 +1,4 @@
+import html
 import shutil
 from copy import deepcopy
 
@@ -53,6 +54,14 @@ def test_names_stay_text(report):
     assert "&lt;b&gt;x&lt;/b&gt;" in page
     assert "{{7*7}}" in page
     assert not any(name in page for name in HOSTILE[:3])
+
+
+def test_the_tables_of_places_are_those_of_describe(adata, fx, report):
+    page = html.unescape(report.read_text("utf-8"))
+    for places in ("niche", fx):
+        for key, row in smo.tl.describe(adata, places).iterrows():
+            assert f"<td>{key}</td><td>{row['name']}</td>" in page
+            assert f"<td>{', '.join(row['markers'])}</td><td>{row['composition']}</td>" in page
 
 
 def test_the_strongest_effect_is_not_shown_as_a_response_if_it_is_spill_over(report):
