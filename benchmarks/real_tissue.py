@@ -1,5 +1,7 @@
 """Spatial effects against known truth in real cells: python benchmarks/real_tissue.py [STUDY ...] [--seeds 3]."""
 
+from functools import partial
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -12,15 +14,19 @@ planting, facts = yardstick("planted"), yardstick("known")
 TISSUES = ["xenium_breast", "cosmx_lung", "starmap_mpfc", "merfish_ileum"]
 
 
-def effects_on(truth, modality=None, **keys):
+def fit_planted(truth, modality=None, **keys):
     data = ad.AnnData(truth.X.copy(), truth.obs.copy(), truth.var[[]], obsm={"spatial": truth.obsm["spatial"]})
     smo.fit(data, modality, config=QUIET, **{"library_key": "section", "labels_key": "cell_type"} | keys)
-    return smo.spatial_effects(data)
+    return data
+
+
+def effects_on(truth, modality=None, **keys):
+    return smo.spatial_effects(fit_planted(truth, modality, **keys))
 
 
 def scored(truth, effects, by_type=True):
     table = effects.by_type if by_type else effects.table.rename_axis("feature").reset_index()
-    responses = table.query("call == 'response'").filter(["feature", "cell_type"])
+    responses = table.query("call == 'response'").filter(["feature", "cell_type", "driver"])
     found = planting.score(truth, responses, effects.values(list(truth.uns["planted"]["feature"])))
     if not len(truth.uns["planted"]):
         found["p_below_0.001"] = (effects.by_type["pval"].dropna() < 0.001).mean()
@@ -36,13 +42,14 @@ def each_tissue(seeds, score, **labels):
     show_means([run for each in runs.values() for run in each], data="all", **labels)
 
 
+def plant_and_score(adata, seed, labelled, **options):
+    truth = planting.plant(adata, seed, **options)
+    return scored(truth, effects_on(truth, labels_key="cell_type" if labelled else None), labelled)
+
+
 def planted(seeds):
     for spill, labelled in [(0, True), (0.15, True), (0, False)]:
-
-        def score(adata, seed, spill=spill, labelled=labelled):
-            truth = planting.plant(adata, seed, spill=spill)
-            return scored(truth, effects_on(truth, labels_key="cell_type" if labelled else None), labelled)
-
+        score = partial(plant_and_score, labelled=labelled, spill=spill)
         each_tissue(seeds, score, study="planted", spill=spill, labels=labelled)
 
 
@@ -53,9 +60,7 @@ def held_out(seeds):
         adata = real(name)
         adata.X = adata.layers.get("counts_recovered", adata.X)
         for options, labelled in cases:
-            truths = (planting.plant(adata, seed, **options) for seed in seeds)
-            key = "cell_type" if labelled else None
-            runs = [scored(truth, effects_on(truth, labels_key=key), labelled) for truth in truths]
+            runs = [plant_and_score(adata, seed, labelled, **options) for seed in seeds]
             show_means(runs, study="held out", data=name, labels=labelled, **options)
 
 

@@ -28,10 +28,17 @@ def _effects_gain_types(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _effects_gain_drivers(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 looked for no drivers, and kept no obs columns."""
+    by_type = stored["by_type"]
+    unknown = {name: np.full(len(by_type["index"]), "", object) for name in ("driver", "direction")}
+    return stored | {"by_type": by_type | {"data": by_type["data"] | unknown}, "drivers": None, "labels": []}
+
+
 #: The first of each list leads from version 1 to version 2.
 MIGRATIONS: dict[Format, list[Migration]] = {
     "model": [],
-    "effects": [_effects_gain_types],
+    "effects": [_effects_gain_types, _effects_gain_drivers],
     "checkpoint": [],
     "annotation": [],
 }

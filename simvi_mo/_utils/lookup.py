@@ -1,5 +1,6 @@
 """Find the cells or features that a user chose."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,3 +40,23 @@ def positions(index: pd.Index, chosen: Any, what: str) -> np.ndarray:
 def select(index: pd.Index, chosen: Any, what: str) -> np.ndarray:
     """Give `positions` as a mask."""
     return np.bincount(positions(index, chosen, what), minlength=len(index)) > 0
+
+
+def has_label(labels: pd.Categorical, wanted: Any, key: str) -> np.ndarray:
+    """Mark the cells with any of the `wanted` labels, so that 1, 1.0 and "1" all name one label."""
+    names = labels.categories
+    marked = np.zeros(len(labels), bool)
+    for label in map(str, as_list(wanted)):
+        same = names == label if label in names else np.isin(names, [f"{label}.0", label.removesuffix(".0")])
+        if not same.any():
+            raise not_found(label, f"obs[{key!r}]", names)
+        marked |= labels.codes == same.argmax()
+    return marked
+
+
+def cell_positions(cells: pd.Index, chosen: Any, column: Callable[[str], pd.Categorical]) -> np.ndarray:
+    """Find cells as `positions` does, or by a dict with one label or a list for each obs `column`."""
+    if isinstance(chosen, Mapping):
+        masks = [has_label(column(key), wanted, key) for key, wanted in chosen.items()]
+        return np.flatnonzero(np.all([np.ones(len(cells), bool), *masks], axis=0))
+    return positions(cells, chosen, "cells")

@@ -90,7 +90,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_output(effects)
     effects.add_argument("--features", nargs="+", metavar="COLUMN", help="the columns of TABLE to use (default: all)")
     _add_decimal(effects)
-    _add_covariates(effects)
+    _add_predictors(effects)
 
     command("plugins", "plugins:list_installed", "list the installed modality plugins", "plugins")
     new = command("new-plugin", "plugins:create", "write a working plugin package", "new-plugin metabolite")
@@ -131,7 +131,7 @@ def _add_training(parser: argparse.ArgumentParser) -> Any:
 def _add_analysis(parser: argparse.ArgumentParser) -> Any:
     analysis = parser.add_argument_group("analysis")
     analysis.add_argument("--niches", type=_at_least(2), metavar="N", help="the number of niches (default: by data)")
-    _add_covariates(analysis)
+    _add_predictors(analysis)
     analysis.add_argument("--genome", type=Path, metavar="FASTA", help="go on to states, their peaks and their motifs")
     analysis.add_argument("--gtf", type=Path, metavar="GTF", help="with --genome, link peaks to their nearest genes")
     analysis.add_argument("--motifs", type=Path, metavar="FILE", help="JASPAR or MEME file (default: JASPAR's newest)")
@@ -152,7 +152,9 @@ def _add_decimal(group: Any) -> None:
     group.add_argument("--decimal", choices=".,", metavar="MARK", help="'.' or ',', where a table could mean either")
 
 
-def _add_covariates(group: Any) -> None:
+def _add_predictors(group: Any) -> None:
+    meaning = "test these obs columns, or pairs such as 'CXCL12->CXCR4', in place of the surroundings as a whole"
+    group.add_argument("--exposure", nargs="+", action="extend", metavar="COLUMN", help=meaning)
     group.add_argument("--covariates", nargs="+", default=[], metavar="COLUMN", help="obs columns to adjust for")
 
 

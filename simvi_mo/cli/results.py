@@ -22,6 +22,7 @@ from simvi_mo.report.analysis import Analysis, ranked
 from simvi_mo.report.page import write_analysis
 from simvi_mo.report.verdict import judge
 from simvi_mo.tl.effects import effect_covariates
+from simvi_mo.tl.exposures import check_exposures
 from simvi_mo.tl.inputs import peak_modality
 
 _N_BY_GROUP = 100
@@ -54,6 +55,9 @@ class Results:
             if responses := list(table.loc[table["call"] == "response", "feature"][:_N_BY_GROUP]):
                 by_type = effects.by_group(analysis.cell_types, responses)
                 smo.io.write_table(by_type, folder / f"effects_{stems[name]}.by_type.csv", index=False)
+            if len(rows := calls.loc[calls["call"] == "response", ["feature", "cell_type"]]):
+                drivers = rows.merge(effects.drivers(rows["feature"].unique()))
+                smo.io.write_table(drivers, folder / f"effects_{stems[name]}.drivers.csv", index=False)
         for name in ("peaks", "motifs", "genes", "links") if analysis.regulation is not None else ():
             if len(table := getattr(analysis.regulation, name)):
                 smo.io.write_table(table, folder / f"{name}.csv", index=False)
@@ -67,6 +71,8 @@ class Results:
 def check_options(data: Data, args: Namespace) -> None:
     """Find, before the fit, the mistakes that would only surface after it."""
     effect_covariates(data, args.covariates)
+    if args.exposure:
+        check_exposures(data, args.exposure)
     if args.niches and args.niches > data.n_obs:
         raise InputError(f"Cannot make {args.niches:,} niches of {data.n_obs:,} cells. Lower --niches.")
     if args.genome is None:
@@ -92,11 +98,11 @@ def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
     keys = {key or str(plugin["name"]): key for key, plugin in analysis.fit.record.modalities.items()}
     for name, key in keys.items():
         with _step(analysis, f"Estimating spatial effects on {name}"):
-            effects[name] = smo.spatial_effects(data, key or None, **options)
+            effects[name] = smo.spatial_effects(data, key or None, exposure=args.exposure, **options)
     if control and effects:
         with _step(analysis, "Refitting on shuffled positions"):
             first = next(iter(effects))
-            controls[first] = smo.tl.shuffled_control(data, keys[first] or None, **options)
+            controls[first] = smo.tl.shuffled_control(data, keys[first] or None, exposure=args.exposure, **options)
     if args.genome is not None:
         with _step(analysis, "Finding states, their peaks and their motifs"):
             peaks = peak_modality(data, None)
@@ -123,7 +129,9 @@ def of_table(data: Data, args: Namespace) -> Results:
             "or name the numeric columns with --features."
         )
     logger.info("Estimating spatial effects on %s features", f"{table.shape[1]:,}")
-    effects = smo.spatial_effects(data, table, covariates=args.covariates or None, seed=args.seed)
+    effects = smo.spatial_effects(
+        data, table, exposure=args.exposure, covariates=args.covariates or None, seed=args.seed
+    )
     return Results(Analysis(data, {args.table.stem: effects}, measured=table), args.table.name, with_data=False)
 
 

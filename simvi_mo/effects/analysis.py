@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from simvi_mo._utils.arrays import column_dots, demean, gram, subsample, whitener
-from simvi_mo._utils.multiple_testing import cauchy_combination
 from simvi_mo.effects.basis import Basis
 from simvi_mo.effects.blocks import n_cores
 from simvi_mo.effects.calls import Q_THRESHOLD, SUBTYPE_SHARE
 from simvi_mo.effects.cell_type import CellType, Residuals
 from simvi_mo.effects.cohort import Cohort
-from simvi_mo.effects.evidence import Evidence, gather_evidence, join_sources, learned_in_all_types
-from simvi_mo.effects.patterns import EVEN_ODDS, fit_patterns
+from simvi_mo.effects.driver_regression import DriverRegression
+from simvi_mo.effects.drivers import fit_drivers
+from simvi_mo.effects.evidence import Evidence
 from simvi_mo.effects.predictors import Predictors
 from simvi_mo.effects.slopes import TreatmentDesign
+from simvi_mo.effects.spill_over import Senders
 from simvi_mo.errors import InputError
 
 #: Axes of the intrinsic embedding along which slopes may change; later ones are mostly noise.
 _N_MODERATORS = 4
-#: The treatment's fit counts half when it holds this share of all the evidence, on the scale of log p.
-LEARNED_SHARE = 0.7
+
+#: By type and number of a basis: the features that follow it, and their coefficients.
+Followers: TypeAlias = dict[tuple[int, int], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +37,40 @@ class Findings:
 
     by_feature: dict[str, np.ndarray]
     by_type: dict[str, np.ndarray]
-    #: By type and source: the features that follow it, and their coefficients.
-    patterns: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]]
+    #: By pair of a type and a driver.
+    by_pair: dict[str, np.ndarray]
+    patterns: Followers
     #: For a feature with gaps, a bit per cell that is set where it has a value.
     gaps: dict[int, np.ndarray]
 
 
-class BlockAnalysis:
+@dataclass(eq=False)
+class TypeBlock:
+    """One block of features in one cell type, as the steps of an analysis fill it in."""
+
+    code: int
+    cell_type: CellType
+    residuals: Residuals
+    #: Its row of each array of `Findings.by_type`, and its rows of `Findings.by_pair`.
+    found: dict[str, np.ndarray]
+    drivers: dict[str, np.ndarray]
+    evidence: Evidence | None = None
+
+    @property
+    def tested(self) -> np.ndarray:
+        return self.found["note"] == 0
+
+
+class BlockAnalysis(ABC):
     """Call it on a block. It holds no state that a call changes, so blocks can run in threads."""
 
     def __init__(self, cohort: Cohort, learner: Any, seed: int) -> None:
         self.cohort, predictors = cohort, cohort.predictors
         self.cell_types = [CellType(cohort, rows, learner) for rows in cohort.runs()]
         with ThreadPoolExecutor(n_cores()) as pool:
-            sources = list(pool.map(lambda own: own.sources, self.cell_types))
-        if not any(sources):
+            self._testable = list(pool.map(self.can_test, self.cell_types))
+            self.regressions = list(pool.map(DriverRegression.of, self.cell_types))
+        if not any(self._testable):
             raise InputError(
                 f"Effects cannot be estimated from {len(predictors):,} cells: too few, or their surroundings do "
                 "not vary once identity and covariates are held fixed. Use more cells, or fewer covariates."
@@ -58,41 +81,57 @@ class BlockAnalysis:
         inflation = np.array([1 + own.n_cells * own.self_correlation**2 for own in self.cell_types])
         self._inflation = inflation[cohort.cell_type.codes[np.unique(predictors.classes, return_index=True)[1]]]
 
+    @abstractmethod
+    def can_test(self, cell_type: CellType) -> bool: ...
+
+    @abstractmethod
+    def test(self, blocks: list[TypeBlock]) -> tuple[np.ndarray, np.ndarray]:
+        """Add ``pval`` and ``uncorrected`` to each. Give by feature the p-value of all types together, where they are
+        independent, and the weight of the treatment's fit."""
+
+    @abstractmethod
+    def retest(self, block: TypeBlock, residuals: Residuals) -> np.ndarray:
+        """Give the p-values of other residuals."""
+
+    @abstractmethod
+    def add_patterns(self, block: TypeBlock, effects: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """Add to the type's `effects` what the treatment's fit left. Give features and coefficients by basis."""
+
+    @abstractmethod
+    def basis(self, code: int, number: int) -> tuple[int | None, np.ndarray | None]:
+        """Give the `Pattern`'s spacing and basis."""
+
     def __call__(self, values: np.ndarray) -> Findings:
         senders = self.cohort.senders(values)
-        n_features, residuals, evidence, found = values.shape[1], [], [], []
-        for own in self.cell_types:
-            left, spilled = own.residuals(values[own.rows], senders)
-            residuals.append(left)
-            evidence.append(gather_evidence(own, left) if own.sources else None)
-            found.append(own.census(values[own.rows], left))
-            found[-1] |= _pvalues(own, evidence[-1], found[-1]["note"] == 0)
-            found[-1]["spill_share"] = spilled.share if spilled else np.zeros(n_features)
-            found[-1]["spill_source"] = spilled.source if spilled else np.full(n_features, -1)
-        by_type = {name: np.stack([each[name] for each in found]) for name in found[0]}
-        tested = by_type["note"] == 0
-        pooled = learned_in_all_types(
-            [(own, each, mask) for own, each, mask in zip(self.cell_types, evidence, tested, strict=True) if each],
-            n_features,
-        )
+        blocks = [self._prepared(code, values, senders) for code in range(len(self.cell_types))]
+        together, weight = self.test(blocks)
 
         values = values[: len(self.cohort.predictors)]
-        has_gaps = any(each.observed is not None for each in residuals)
+        has_gaps = any(block.residuals.observed is not None for block in blocks)
         observed = np.isfinite(values).astype(np.float32) if has_gaps else None
-        weight = _weight_of_treatment(by_type["pval"], by_type.pop("learned"), pooled)
-        by_feature, effects = self._on_treatment(np.vstack([each.values for each in residuals]), observed, weight)
-        patterns: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
-        shares = []
-        for code, (own, left, each) in enumerate(zip(self.cell_types, residuals, evidence, strict=True)):
-            if each is not None:
-                fitted = fit_patterns(own, left, each, tested[code], effects[own.rows])
-                patterns |= {(code, source): pattern for source, pattern in fitted.items()}
-            shares.append(_shares(own, left, effects[own.rows], by_type["pval"][code]))
-        by_type |= {name: np.stack([each[name] for each in shares]) for name in shares[0]}
+        residuals = np.vstack([block.residuals.values for block in blocks])
+        by_feature, effects = self._on_treatment(residuals, observed, weight)
+        patterns: Followers = {}
+        for block in blocks:
+            own = effects[block.cell_type.rows]
+            patterns |= {(block.code, number): each for number, each in self.add_patterns(block, own).items()}
+            block.found |= _shares(block, own, self.retest)
 
-        by_feature |= {"pooled": pooled, "total": _total_squares(values, observed)}
+        by_feature |= {"together": together, "total": _total_squares(values, observed)}
+        by_type = {name: np.stack([block.found[name] for block in blocks]) for name in blocks[0].found}
+        by_pair = {name: np.vstack([block.drivers[name] for block in blocks]) for name in blocks[0].drivers}
         gapped = np.flatnonzero(by_type["n_cells"].sum(0) < len(values)).tolist()
-        return Findings(by_feature, by_type, patterns, {at: np.packbits(np.isfinite(values[:, at])) for at in gapped})
+        gaps = {at: np.packbits(np.isfinite(values[:, at])) for at in gapped}
+        return Findings(by_feature, by_type, by_pair, patterns, gaps)
+
+    def _prepared(self, code: int, values: np.ndarray, senders: Senders | None) -> TypeBlock:
+        """Remove the nuisance and spill-over, and estimate the drivers of the features that can be tested."""
+        own, regression, n_features = self.cell_types[code], self.regressions[code], values.shape[1]
+        left, spilled = own.residuals(values[own.rows], senders)
+        found = own.census(values[own.rows], left, self._testable[code])
+        found["spill_share"] = spilled.share if spilled else np.zeros(n_features)
+        found["spill_source"] = spilled.source if spilled else np.full(n_features, -1)
+        return TypeBlock(code, own, left, found, fit_drivers(regression, left, found["note"] == 0))
 
     def _on_treatment(
         self, residuals: np.ndarray, observed: np.ndarray | None, weight: np.ndarray
@@ -112,26 +151,11 @@ class BlockAnalysis:
         return {name: each.astype(np.float32) for name, each in found.items()}, effects
 
 
-def _pvalues(cell_type: CellType, evidence: Evidence | None, tested: np.ndarray) -> dict[str, np.ndarray]:
-    found = dict.fromkeys(["pval", "uncorrected", "learned"], np.full(len(tested), np.nan))
-    if evidence is not None:
-        found["pval"] = join_sources(cell_type, evidence.by_source)
-        found["uncorrected"] = join_sources(cell_type, evidence.uncorrected_by_source)
-        if cell_type.sources[0].family == "learned":
-            found["learned"] = evidence.by_source[0]
-    return {name: np.where(tested, each, np.nan) for name, each in found.items()}
-
-
-def _weight_of_treatment(pvalues: np.ndarray, learned: np.ndarray, pooled: np.ndarray) -> np.ndarray:
-    """Its fit pools all types, so it is used only where it explains about as much as any source."""
-    equal = np.ones(len(pvalues))
-    own = cauchy_combination(np.stack([cauchy_combination(learned, equal), pooled]), np.ones(2))
-    rival = np.minimum(cauchy_combination(pvalues, equal) ** LEARNED_SHARE, 5 * EVEN_ODDS)
-    return np.nan_to_num(rival / (rival + own)).astype(np.float32)
-
-
-def _shares(cell_type: CellType, left: Residuals, effects: np.ndarray, pvalues: np.ndarray) -> dict[str, np.ndarray]:
+def _shares(
+    block: TypeBlock, effects: np.ndarray, retest: Callable[[TypeBlock, Residuals], np.ndarray]
+) -> dict[str, np.ndarray]:
     """Give sums of squares, the part of each effect that identity could explain, and the test within subtypes."""
+    cell_type, left, pvalues = block.cell_type, block.residuals, block.found["pval"]
     explained, within_subtypes = column_dots(effects, left.values), np.zeros(len(pvalues))
     explained[explained <= 0] = np.nan
     of_effects, of_residuals = cell_type.identity_axes.T @ effects, cell_type.identity_axes.T @ left.values
@@ -143,7 +167,7 @@ def _shares(cell_type: CellType, left: Residuals, effects: np.ndarray, pvalues: 
     if len(doubted := np.flatnonzero((by_subtypes > SUBTYPE_SHARE) & (pvalues < Q_THRESHOLD))):
         axes = cell_type.subtype_axes
         rest = left.of(doubted, axes @ (axes.T @ left.values[:, doubted]))
-        within_subtypes[doubted] = join_sources(cell_type, gather_evidence(cell_type, rest).by_source)
+        within_subtypes[doubted] = retest(block, rest)
     return {
         "effect_squares": column_dots(effects, effects),
         "residual_squares": column_dots(left.values, left.values),

@@ -8,6 +8,7 @@ from scipy import special
 from simvi_mo._utils.multiple_testing import adjust_pvalues, cauchy_combination
 from simvi_mo.effects.cell_type import CONSTANT, FIXED, NOTES, TOO_FEW_CELLS, TOO_FEW_VALUES
 from simvi_mo.effects.cohort import Cohort
+from simvi_mo.effects.drivers import Drivers
 
 Q_THRESHOLD = 0.05
 #: An effect is confounded if subtypes explain most of it, and what is left within them would not be a discovery.
@@ -24,16 +25,20 @@ _MIN_SCALE = 1e-12
 _FAR_OUT, _WELL_SCALED = 100, 0.1
 
 
+def across_types(pvalues: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+    """Give a feature's weighted p-value from the sum of its types' evidence, and from one slope for them all."""
+    summed = special.chdtrc(2 * np.isfinite(pvalues).sum(0).clip(1), -2 * np.nansum(np.log(pvalues), 0))
+    return np.fmin(summed / FEATURE_WEIGHTS[1], pooled / FEATURE_WEIGHTS[2])
+
+
 def tabulate(
-    by_feature: dict[str, np.ndarray], by_type: dict[str, np.ndarray], cohort: Cohort
+    by_feature: dict[str, np.ndarray], by_type: dict[str, np.ndarray], drivers: Drivers, cohort: Cohort
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Give the table by feature and the one by feature and type, from arrays of features and of types × features."""
     # Power grows with the root of the number of cells in which a feature is seen.
     pvalues, uncorrected, weights = by_type["pval"], by_type["uncorrected"], np.sqrt(by_type["n_detected"])
-    summed = special.chdtrc(2 * np.isfinite(pvalues).sum(0).clip(1), -2 * np.nansum(np.log(pvalues), 0))
-    best = cauchy_combination(pvalues, weights)
-    parts = np.stack([best, summed, by_feature["pooled"]]) / np.array(FEATURE_WEIGHTS)[:, None]
-    pval = np.where(np.isnan(best), np.nan, np.fmin.reduce(parts).clip(0, 1))
+    best, together = cauchy_combination(pvalues, weights), by_feature["together"]
+    pval = np.where(np.isnan(together), best, np.minimum(best / FEATURE_WEIGHTS[0], together).clip(0, 1))
     qval = adjust_pvalues(pval, (weights * np.isfinite(pvalues)).sum(0))
 
     # No type is called in a feature that is not, or features with one false type would pass for discoveries.
@@ -54,6 +59,7 @@ def tabulate(
         "spill_source": sources[np.where(by_type["spill_share"] > 0, by_type["spill_source"], -1)],
         "identity_share": np.where(significant, by_type["identity_share"], np.nan),
         "note": np.array(NOTES, object)[by_type["note"]],
+        **drivers.named(significant & ~confounded),
     }
     features, types = cohort.outcome.features, cohort.cell_type.categories
     names = {"feature": features.repeat(len(types)), "cell_type": np.tile(types, len(features))}

@@ -12,6 +12,7 @@ from simvi_mo._utils.arrays import column_dots, cross, indicator
 from simvi_mo.data.graph import SHELLS
 from simvi_mo.effects.bases import composition_axes, field_spacings, spline_basis, type_shares
 from simvi_mo.effects.cohort import Cohort
+from simvi_mo.effects.exposures import Terms, exposure_terms, neighbour_terms
 from simvi_mo.effects.kernels import Kernel
 from simvi_mo.effects.nuisance import MIN_DEGREES, Nuisance, observed_mask, orthonormal
 from simvi_mo.effects.problem import MIN_CELLS
@@ -20,8 +21,15 @@ from simvi_mo.effects.spill_over import Receiver, Senders, Spilled
 #: Fewer values above a feature's least, such as non-zero counts, cannot reach a p-value that survives correction.
 MIN_VALUES = 10
 #: Why a feature is untested in a type, by code; 0 if it is tested.
-NOTES = ("", "measured in too few cells", "constant", "fixed by identity and covariates", "detected in too few cells")
-TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES = 1, 2, 3, 4
+NOTES = (
+    "",
+    "measured in too few cells",
+    "constant",
+    "fixed by identity and covariates",
+    "detected in too few cells",
+    "the exposure does not vary",
+)
+TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES, UNEXPOSED = 1, 2, 3, 4, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +53,11 @@ class Residuals:
     spilled: np.ndarray | None
     ambient_step: np.ndarray | None
 
-    def of(self, features: np.ndarray, less: np.ndarray) -> Residuals:
+    def of(self, features: np.ndarray, less: np.ndarray | None = None) -> Residuals:
         """Keep some features, and subtract `less` from them."""
         kept = Residuals(*(None if each is None else each[..., features] for each in vars(self).values()))  # type: ignore[arg-type]
+        if less is None:
+            return kept
         return replace(kept, values=kept.values - (less if kept.observed is None else less * kept.observed))
 
 
@@ -60,10 +70,23 @@ class CellType:
         self.nuisance = Nuisance(self.predictors, cohort.problem.adjusts_intrinsic)
         self.receiver = Receiver(cohort.spill_over, rows, cohort.geometry, self.nuisance) if cohort.spill_over else None
 
+    @property
+    def large_enough(self) -> bool:
+        return self.n_cells >= MIN_CELLS and self.nuisance.degrees >= MIN_DEGREES
+
+    def terms(self) -> Terms:
+        """Give the problem's exposures or, without any, the neighbours' types."""
+        problem, rows = self.cohort.problem, self.cohort.rows[self.rows]
+        if problem.exposures:
+            return exposure_terms(problem.exposures, rows)
+        types = problem.identities.cell_type
+        neighbours = np.append(types.codes, -1)[problem.geometry.nearest[rows]]
+        return neighbour_terms(neighbours, len(types.categories), types.codes[rows[0]])
+
     @cached_property
     def sources(self) -> list[EvidenceSource]:
         """Empty if the type has too few cells."""
-        if self.n_cells < MIN_CELLS or self.nuisance.degrees < MIN_DEGREES:
+        if not self.large_enough:
             return []
         problem, geometry, nuisance = self.cohort.problem, self.cohort.geometry, self.nuisance
         kind = problem.identities.kind
@@ -116,7 +139,7 @@ class CellType:
         left -= spilled.change
         return Residuals(left, observed, spilled.change, spilled.ambient_step), spilled
 
-    def census(self, values: np.ndarray, residuals: Residuals) -> dict[str, np.ndarray]:
+    def census(self, values: np.ndarray, residuals: Residuals, testable: bool) -> dict[str, np.ndarray]:
         """Count each feature's measured and detected cells, and say why it cannot be tested."""
         observed, left = residuals.observed, residuals.values
         n_cells = np.full(values.shape[1], self.n_cells) if observed is None else np.count_nonzero(observed, 0)
@@ -126,7 +149,7 @@ class CellType:
         squares, total = column_dots(left, left), column_dots(values, values)
         too_few = n_cells < MIN_CELLS
         # Below the bound, a sum of squares is float32's rounding error.
-        reasons = [too_few | (not self.sources), n_detected == 0, squares <= 1e-9 * total, n_detected < MIN_VALUES]
+        reasons = [too_few | (not testable), n_detected == 0, squares <= 1e-9 * total, n_detected < MIN_VALUES]
         axes = self.identity_axes
         by_identity = np.square(axes.T @ left).sum(0) - axes.shape[1] * squares / max(self.nuisance.degrees, 1)
         return {

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from simvi_mo._utils.arrays import level_means
@@ -15,16 +16,16 @@ from simvi_mo.effects.blocks import map_blocks
 from simvi_mo.effects.calls import tabulate, with_labels
 from simvi_mo.effects.cell_type import TOO_FEW_VALUES, CellType
 from simvi_mo.effects.cohort import Cohort
-from simvi_mo.effects.intervals import ArchetypeEffects
+from simvi_mo.effects.drivers import Drivers
+from simvi_mo.effects.exposure_analysis import ExposureAnalysis
+from simvi_mo.effects.intervals import TYPICAL_SHARE, ArchetypeEffects
 from simvi_mo.effects.paper import paper_estimates
 from simvi_mo.effects.patterns import Pattern, Patterns
 from simvi_mo.effects.positivity import Positivity
 from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.result import Effects
+from simvi_mo.effects.surroundings_analysis import SurroundingsAnalysis
 from simvi_mo.errors import InputError, not_found
-
-#: An archetype's surroundings are those of this share of cells with the most weight on it.
-_TYPICAL_SHARE = 0.05
 
 
 # Blocks of features run in threads of their own, which BLAS's would compete with.
@@ -38,22 +39,27 @@ def solve(
     positivity_filter: bool,
     learner: Any,
     seed: int,
+    labels: dict[str, pd.Categorical] | None = None,
 ) -> Effects:
-    """Estimate and test every feature's effect. `params` are only recorded."""
+    """Estimate and test every feature's effect. `params` and the cells' `labels` are only recorded."""
     if mode not in get_args(Mode):
         raise not_found(mode, "the modes", get_args(Mode))
     if learner is not None and (isinstance(learner, type) or not hasattr(learner, "fit")):
         raise InputError(f"learner is {learner!r}. Pass a scikit-learn regressor, such as Ridge(), or None.")
-    rows, placed = problem.usable_rows(), problem.placed
+    if problem.exposures and mode != "shrunk":
+        raise InputError(f"Mode {mode!r} regresses on archetypes, not on an exposure. Leave out one of the two.")
+    rows, placed = problem.tested_rows(), problem.placed
     archetypes = Archetypes.fit(problem.spatial[placed], n_archetypes, seed=seed)
     weights = np.full((len(placed), len(archetypes.points)), np.nan, np.float32)
     weights[placed] = archetypes.weights(problem.spatial[placed])
     positivity = Positivity.measure(weights, problem.cluster)
-    cohort = Cohort.of(problem, problem.usable_rows(~positivity.flagged) if positivity_filter else rows, seed)
-    rows, outcome, analysis = cohort.tested, cohort.outcome, BlockAnalysis(cohort, learner, seed)
+    cohort = Cohort.of(problem, problem.tested_rows(~positivity.flagged) if positivity_filter else rows, seed)
+    rows, outcome = cohort.tested, cohort.outcome
+    analysis = (ExposureAnalysis if problem.exposures else SurroundingsAnalysis)(cohort, learner, seed)
 
     found = _joined(list(map_blocks(analysis, outcome, "effects")))
-    table, by_type = tabulate(found.by_feature, found.by_type, cohort)
+    drivers = Drivers.of(cohort, analysis.regressions, found.by_pair)
+    table, by_type = tabulate(found.by_feature, found.by_type, drivers, cohort)
     basis, coefficients, patterns = analysis.design.basis, found.by_feature["coefficients"], _patterns(analysis, found)
     coefficients[:, :, ~np.isin(found.by_type["note"], [0, TOO_FEW_VALUES]).any(0)] = np.nan
     if mode != "shrunk":
@@ -91,6 +97,8 @@ def solve(
         _scale=np.broadcast_to(outcome.scale, len(table)).astype(np.float64),
         _archetype_effects=archetype_effects,
         _gaps=found.gaps,
+        _drivers=drivers,
+        _labels=labels or {},
     )
 
 
@@ -114,7 +122,7 @@ def own_shares(problem: Problem, seed: int) -> Iterator[tuple[slice, np.ndarray]
 def _joined(blocks: list[tuple[slice, Findings]]) -> Findings:
     """Join the findings of all blocks, with features numbered across them."""
 
-    def stacked(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    def stacked(tables: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         return {name: np.concatenate([table.pop(name) for table in tables], -1) for name in list(tables[0])}
 
     patterns = {}
@@ -122,19 +130,18 @@ def _joined(blocks: list[tuple[slice, Findings]]) -> Findings:
         parts = [(columns.start, *block.patterns.pop(key)) for columns, block in blocks if key in block.patterns]
         patterns[key] = np.concatenate([start + own for start, own, _ in parts]), np.hstack([p[2] for p in parts])
     gaps = {columns.start + at: bits for columns, block in blocks for at, bits in block.gaps.items()}
-    by_feature, by_type = zip(*((block.by_feature, block.by_type) for _, block in blocks), strict=True)
-    return Findings(stacked(list(by_feature)), stacked(list(by_type)), patterns, gaps)
+    by_feature, by_type, by_pair = zip(*((b.by_feature, b.by_type, b.by_pair) for _, b in blocks), strict=True)
+    return Findings(stacked(by_feature), stacked(by_type), stacked(by_pair), patterns, gaps)
 
 
 def _patterns(analysis: BlockAnalysis, found: Findings) -> Patterns:
     parts, cohort = [], analysis.cohort
     for (code, at), (features, coefficients) in found.patterns.items():
-        rows, source = analysis.cell_types[code].rows, analysis.cell_types[code].sources[at]
-        spacing, basis = (source.reach, None) if source.family == "field" else (None, source.kernel.basis)
+        rows, (spacing, basis) = analysis.cell_types[code].rows, analysis.basis(code, at)
         parts.append(Pattern(int(rows.start), int(rows.stop), spacing, basis, features, coefficients))
     tested = slice(len(cohort.predictors))
     return Patterns(parts, cohort.geometry.position[tested], cohort.geometry.piece[tested], cohort.predictors.strata)
 
 
 def _typical_surroundings(treatment: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.stack([treatment[own >= np.quantile(own, 1 - _TYPICAL_SHARE)].mean(0) for own in weights.T])
+    return np.stack([treatment[own >= np.quantile(own, 1 - TYPICAL_SHARE)].mean(0) for own in weights.T])

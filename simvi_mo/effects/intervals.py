@@ -6,6 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from simvi_mo.effects.positivity import PURE_WEIGHT
+
+#: An archetype's surroundings are those of this share of cells with the most weight on it.
+TYPICAL_SHARE = 0.05
+
 
 @dataclass
 class ArchetypeEffects:
@@ -34,3 +39,8 @@ class ArchetypeEffects:
         # A class too small for slopes is left out, as long as most of the cells remain.
         counted[2 * counted <= len(rows)] = np.nan
         return effect / counted, np.sqrt(variance.clip(0)) / counted
+
+
+def within_archetypes(weights: np.ndarray) -> np.ndarray:
+    """Mark, from cells × archetypes of weights, the cells that are pure for each or among its typical ones."""
+    return weights >= np.minimum(np.nanquantile(weights, 1 - TYPICAL_SHARE, axis=0), PURE_WEIGHT)

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from simvi_mo.effects.exposures import Exposures
 from simvi_mo.effects.geometry import Geometry
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors
@@ -38,7 +39,7 @@ class Problem:
 
     cells: pd.Index
     outcome: Outcome
-    #: With the strata and classes of the paper's modes and of `compare`, which split cells by identity group.
+    #: With the strata and classes of the paper's modes, which split cells by identity group.
     predictors: Predictors
     identities: Identities
     geometry: Geometry
@@ -53,6 +54,14 @@ class Problem:
     cluster: np.ndarray
     #: For a treatment learned from these cells, the variance inflation of each learned direction; they come first.
     inflation: np.ndarray | None
+    #: Marks the cells to test. The others are still neighbours.
+    chosen: np.ndarray | bool = True
+    #: What to test in place of the surroundings as a whole.
+    exposures: Exposures | None = None
+
+    @property
+    def driver_names(self) -> list[str]:
+        return self.exposures.names if self.exposures else list(self.identities.cell_type.categories)
 
     @property
     def adjusts_intrinsic(self) -> bool:
@@ -70,8 +79,13 @@ class Problem:
         inflation = self.inflation if learned else np.ones(self.predictors.treatment.shape[1])
         return (np.asarray(inflation)[:, None] ** -0.5).astype(np.float32)
 
+    def tested_rows(self, allowed: np.ndarray | bool = True) -> np.ndarray:
+        exposed = np.isfinite(self.exposures.values).all(1) if self.exposures else True
+        return self.usable_rows(self.chosen & exposed & allowed)
+
     def usable_rows(self, allowed: np.ndarray | bool = True) -> np.ndarray:
         rows = np.flatnonzero(self.placed & self.outcome.measured & allowed)
         if len(rows) < MIN_CELLS:
-            raise InputError(f"Only {len(rows)} cells have both an outcome and neighbours. Give {MIN_CELLS} or more.")
+            needs = "an outcome, neighbours and every exposure" if self.exposures else "both an outcome and neighbours"
+            raise InputError(f"Only {len(rows)} cells have {needs}. Give {MIN_CELLS} or more.")
         return rows

@@ -13,15 +13,17 @@ from scipy.special import stdtrit
 from simvi_mo._utils.archives import read_archive, write_archive
 from simvi_mo._utils.arrays import chunks, fix_signs, gram, inverse_map, subsample
 from simvi_mo._utils.files import PathLike
-from simvi_mo._utils.lookup import positions
+from simvi_mo._utils.lookup import cell_positions, positions
 from simvi_mo._utils.schema import Schema
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.basis import Basis
-from simvi_mo.effects.intervals import ArchetypeEffects
+from simvi_mo.effects.drivers import Drivers
+from simvi_mo.effects.exposures import MIN_MEETING
+from simvi_mo.effects.intervals import ArchetypeEffects, within_archetypes
 from simvi_mo.effects.patterns import Patterns
 from simvi_mo.effects.positivity import Positivity
 from simvi_mo.effects.schema import EFFECTS_FIELDS
-from simvi_mo.errors import InputError
+from simvi_mo.errors import InputError, not_found
 
 MIN_GROUP_CELLS = 20
 _EMBEDDED_CELLS, _EMBEDDED_FEATURES = 4000, 1000
@@ -49,6 +51,10 @@ class Effects:
         - ``identity_share``: at ``qval < 0.05``, the share of the effect that identity groups and ``X_intrinsic``
           could explain.
         - ``note``: why it is untested.
+        - ``driver``: for a response, the neighbour type or exposure that it follows most clearly; otherwise
+          ``"unexplained"``. See `drivers`.
+        - ``direction``: ``"up"`` or ``"down"`` with more of the driver, or for an exposure also ``"peak"`` or ``"dip"``
+          at its middle values. Empty without a driver.
     table
         A row per feature:
 
@@ -85,6 +91,10 @@ class Effects:
     _scale: np.ndarray
     _archetype_effects: ArchetypeEffects
     _gaps: dict[int, np.ndarray]
+    #: None in a file from before drivers were estimated.
+    _drivers: Drivers | None
+    #: The obs columns of labels, by which cells can be chosen and grouped.
+    _labels: dict[str, pd.Categorical]
 
     def __repr__(self) -> str:
         calls = ", ".join(f"{count:,} {call}" for call, count in self.table["call"].value_counts().items())
@@ -123,11 +133,11 @@ class Effects:
     def values(self, features: Any = None, cells: Any = None) -> pd.DataFrame:
         """Compute cells × features, NaN where the outcome is unmeasured or the cell has no neighbours.
 
-        Choose each by names, positions or a mask. ``attrs["confounded_cells"]`` lists the flagged cells among them.
+        Choose each by names, positions or a mask, or cells by a dict such as ``{"cell_type": "tumour"}``.
+        ``attrs["confounded_cells"]`` lists the flagged cells among them.
         """
-        columns, chosen = positions(self.features, features, "features"), positions(self.cells, cells, "cells")
-        if (size := 4 * len(columns) * len(chosen)) > psutil.virtual_memory().total / 2:
-            raise InputError(f"These effects would take {size / 2**30:,.0f} GB. Ask for fewer features or cells.")
+        columns, chosen = positions(self.features, features, "features"), self._chosen(cells)
+        require_room(len(chosen), len(columns))
         rows = inverse_map(self._rows, len(self.cells))[chosen]
         values = self._effects(rows, columns, self._scale[columns].astype(np.float32))
         values[rows < 0] = np.nan
@@ -137,14 +147,13 @@ class Effects:
         frame.attrs["confounded_cells"] = frame.index[self._positivity.flagged[chosen]].tolist()
         return frame
 
-    def by_group(self, labels: Any, features: Any = None, *, level: float = 0.95) -> pd.DataFrame:
-        """Give the effect of each archetype's surroundings on each group of cells, with intervals.
+    def drivers(self, features: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """Give the effect of each neighbour type, or of each exposure, on each feature in each cell type.
+
+        Each is estimated beside a smooth field, with the clearest other drivers held fixed.
 
         Parameters
         ----------
-        labels
-            One per cell, such as ``mdata.obs["cell_type"]``. Pass the same column as `by` of
-            `spatial_effects`, so that each group gets slopes of its own.
         features
             By default all.
         level
@@ -152,30 +161,62 @@ class Effects:
 
         Returns
         -------
-        A row per group, feature and archetype: ``effect``, ``lower``, ``upper``, ``n_cells``, ``confounded`` (the
-        archetype violates positivity, or most of the group is flagged), and a ``note`` where the effect is NaN.
+        A row per tested ``feature``, ``cell_type`` and ``driver`` that the type's cells meet:
+
+        - ``effect``, ``lower`` and ``upper``: the change in the outcome, in its own units, from ``exposure_low`` to
+          ``exposure_high``. Those are the 5th and 95th percentiles among the type's cells.
+        - ``pval`` and ``qval``, for no change. Q-values count all features, whichever are asked for.
+        - ``robustness``: the partial R² that a hidden confounder would need, with both the driver and the outcome, to
+          explain the whole effect away.
+        - ``n_neighbours``: for a neighbour type, the exposure is its share among this many nearest cells.
+        - ``shape``: for an exposure, the form of the response that fits best.
         """
-        if not 0 < level < 1:
-            raise InputError(f"level is {level}. Give a share, such as 0.95.")
-        groups, columns = self._per_cell(labels)[self._rows], positions(self.features, features, "features")
+        _require_share(level)
+        columns = positions(self.features, features, "features")
+        return self._estimated_drivers.table(columns, self.features, self._scale, self._cell_type.categories, level)
+
+    def by_group(self, labels: Any, features: Any = None, *, cells: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """Give the effect of each archetype's surroundings on each group of cells, with intervals.
+
+        Parameters
+        ----------
+        labels
+            An obs column's name, or a label per cell. Pass the same column as `by` of `spatial_effects`, so that
+            each group gets slopes of its own.
+        features, cells
+            As in `values`. By default all.
+        level
+            The intervals' coverage.
+
+        Returns
+        -------
+        A row per group, feature and archetype: ``effect``, ``lower``, ``upper``, ``n_cells``, ``confounded`` (the
+        archetype violates positivity, or most of the group is flagged), and a ``note`` where the effect is NaN, as
+        it is in surroundings that the group's cells do not meet.
+        """
+        _require_share(level)
+        chosen = np.isin(np.arange(len(self.cells)), self._chosen(cells))
+        groups, columns = self._per_cell(labels, chosen)[self._rows], positions(self.features, features, "features")
         index = pd.MultiIndex.from_product(
             [self.features[columns], self._archetype_names], names=["feature", "archetype"]
         )
-        tables = {}
+        tables, within = {}, within_archetypes(self._weights)[self._rows]
         for code, name in enumerate(groups.categories):
             rows = np.flatnonzero(groups.codes == code)
             effect, error = (
                 part * self._scale[columns, None] for part in self._archetype_effects.estimate(rows, columns)
             )
-            tiny = len(rows) < MIN_GROUP_CELLS
-            effect = np.where(tiny | np.isnan(error), np.nan, effect).ravel()
+            reasons = {
+                f"fewer than {MIN_GROUP_CELLS} cells": np.bool_(len(rows) < MIN_GROUP_CELLS),
+                "untested, or measured in too few of these cells": np.isnan(error),
+                "these cells do not meet such surroundings": within[rows].sum(0) < MIN_MEETING,
+            }
+            note = np.select(list(reasons.values()), list(reasons), "").ravel()
+            effect = np.where(note == "", effect.ravel(), np.nan)
             margin = stdtrit(max(len(rows) - 1, 1), (1 + level) / 2) * error.ravel()
             confounded = self._positivity.violating | (2 * self._positivity.flagged[self._rows[rows]].sum() > len(rows))
-            reason = (
-                f"fewer than {MIN_GROUP_CELLS} cells" if tiny else "untested, or measured in too few of these cells"
-            )
             numbers = {"effect": effect, "lower": effect - margin, "upper": effect + margin, "n_cells": len(rows)}
-            marks = {"confounded": np.tile(confounded, len(columns)), "note": np.where(np.isnan(effect), reason, "")}
+            marks = {"confounded": np.tile(confounded, len(columns)), "note": note}
             tables[name] = pd.DataFrame(numbers | marks, index)
         return pd.concat(tables, names=["group"]).reset_index()
 
@@ -200,7 +241,10 @@ class Effects:
         return pd.DataFrame(scores * self._scale[columns].max(), self.cells).add_prefix("PC")
 
     def save(self, path: PathLike) -> None:
-        """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is."""
+        """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is.
+
+        It holds the cells' names, positions and exposures, and the obs columns of labels.
+        """
         write_archive(path, "effects", _SCHEMA.dump(self))
 
     def _effects(self, rows: np.ndarray, columns: np.ndarray, loadings: np.ndarray) -> np.ndarray:
@@ -210,16 +254,47 @@ class Effects:
         self._patterns.add_to(values, rows, columns, loadings)
         return values
 
-    def _per_cell(self, labels: Any) -> pd.Categorical:
+    @property
+    def _estimated_drivers(self) -> Drivers:
+        if self._drivers is None:
+            raise InputError("These effects were saved by a release without drivers. Run spatial_effects again.")
+        return self._drivers
+
+    def _column(self, key: str) -> pd.Categorical:
+        if key not in self._labels:
+            where = "the obs columns of labels that the data had when these effects were estimated"
+            raise not_found(key, where, self._labels, f"Or pass data.obs[{key!r}], or for cells a mask made from it.")
+        return self._labels[key]
+
+    def _chosen(self, cells: Any) -> np.ndarray:
+        return cell_positions(self.cells, cells, self._column)
+
+    def _per_cell(self, labels: Any, chosen: np.ndarray) -> pd.Categorical:
+        if isinstance(labels, str):
+            labels = self._column(labels)
         if (
             isinstance(labels, pd.Series)
             and not labels.index.equals(self.cells)
             and labels.index.isin(self.cells).any()
         ):
             labels = labels.reindex(self.cells)
-        if isinstance(labels, str) or len(labels) != len(self.cells) or pd.isna(labels).all():
+        if len(labels) != len(self.cells) or pd.isna(labels).all():
             raise InputError(f"Give a label for each of the {len(self.cells):,} cells, as in mdata.obs['cell_type'].")
-        return pd.Categorical(labels).remove_unused_categories()
+        groups = pd.Categorical(labels).copy()
+        groups[~chosen] = np.nan
+        if groups.isna().all():
+            raise InputError("`cells` selects no cell with a label. Widen the selection.")
+        return groups.remove_unused_categories()
+
+
+def require_room(n_cells: int, n_features: int) -> None:
+    if (size := 4 * n_cells * n_features) > psutil.virtual_memory().total / 2:
+        raise InputError(f"These effects would take {size / 2**30:,.0f} GB. Ask for fewer features or cells.")
+
+
+def _require_share(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"level is {level}. Give a share, such as 0.95.")
 
 
 _SCHEMA = Schema(Effects, *EFFECTS_FIELDS)

@@ -2,9 +2,10 @@
 
 import pandas as pd
 
-from simvi_mo._utils.schema import Codec, Field, Schema, list_of
+from simvi_mo._utils.schema import Codec, Field, Schema, list_of, optional
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.basis import Basis
+from simvi_mo.effects.drivers import Drivers
 from simvi_mo.effects.intervals import ArchetypeEffects
 from simvi_mo.effects.patterns import Pattern, Patterns
 from simvi_mo.effects.positivity import Positivity
@@ -22,6 +23,15 @@ _TYPES = Codec(
 _PATTERN = Schema(Pattern, "start", "stop", "spacing", "basis", "features", "coefficients")
 _PATTERNS = Schema(Patterns, Field("parts", list_of(_PATTERN)), "position", "piece", "strata")
 _ARCHETYPE_EFFECTS = Schema(ArchetypeEffects, "slopes", "variance", "covariance", "classes", "usual", "typical")
+_DRIVERS = Schema(
+    Drivers, "names", "exposures", "cell_type", "driver", "n_forms", "degrees", "low", "high", "form", "effect",
+    "error", "log_pval", "partial_r2",
+)  # fmt: skip
+# As pairs, so that no column's name is taken for one of the archive's own keys.
+_LABELS = Codec(
+    lambda labels: [(key, _TYPES.dump(each)) for key, each in labels.items()],
+    lambda stored: {key: _TYPES.load(each) for key, each in stored},
+)
 
 EFFECTS_FIELDS = (
     Field("table", _TABLE),
@@ -42,4 +52,6 @@ EFFECTS_FIELDS = (
     Field("contrasts", _ARCHETYPE_EFFECTS, attribute="_archetype_effects"),
     # As pairs, since JSON would turn the column numbers into text.
     Field("gaps", Codec(lambda gaps: list(gaps.items()), dict), attribute="_gaps"),
+    Field("drivers", optional(_DRIVERS), attribute="_drivers"),
+    Field("labels", _LABELS, attribute="_labels"),
 )

@@ -34,7 +34,7 @@ from simvi_mo.tl.motifs import load_motifs
 if TYPE_CHECKING:
     from simvi_mo.regulatory.matches import MotifMatches
 
-_SIZES = {"log2fc": "log₂ fold change", "log2_enrichment": "log₂ enrichment"}
+_SIZES = {"log2fc": "log₂ fold change", "log2_enrichment": "log₂ enrichment", "effect": "effect of the driver"}
 _BASES = {"A": GREEN, "C": BLUE, "G": ORANGE, "T": VERMILION}
 
 

@@ -50,20 +50,33 @@ def _paragraph(analysis: Analysis) -> str:
     ]
     if analysis.niche_key is not None:
         sentences.append("Niches were clustered from embeddings pooled over each cell's neighbourhood.")
-    if analysis.effects:
+    exposures = [effects.params.get("exposure") for effects in analysis.effects.values()]
+    if names := dict.fromkeys(name for own in exposures for name in own or []):
+        sentences.append(
+            f"Each feature was regressed on {', '.join(names)} in each cell type, beside a smooth random field and "
+            "after removing covariates and modelled spill-over. It was called responsive at a weighted "
+            "Benjamini–Hochberg q-value below 0.05, unless separate subtypes explained the effect."
+        )
+    if not all(exposures):
         sentences.append(
             "Spatial effects, the change in a feature relative to a cell of the same type in its average surroundings, "
             "were estimated by double machine learning, after removing modelled spill-over from neighbouring cells. "
             "Each feature was tested in each cell type by variance-component score tests on neighbours' types, smooth "
             "fields and learned directions, joined by the Cauchy combination. It was called responsive at a weighted "
-            "Benjamini–Hochberg q-value below 0.05, unless separate subtypes explained the effect."
+            "Benjamini–Hochberg q-value below 0.05, unless separate subtypes explained the effect. A neighbour type "
+            "was named as its driver if its share had an effect beside a smooth random field."
         )
     if analysis.controls:
         sentences.append("As a control, the model was refitted with the cells' positions shuffled.")
     if (found := analysis.regulation) is not None:
+        compared = (
+            f"Peaks were tested for a response to {found.states.name}."
+            if "effect" in found.peaks
+            else f"The peaks of each of {found.states.nunique()} groups of cells were compared with those of the rest "
+            "at equal depth."
+        )
         sentences.append(
-            f"The peaks of each of {found.states.nunique()} groups of cells were compared with those of the "
-            f"rest at equal depth. The more open ones were tested for {len(found.matches.matrices):,} "
+            f"{compared} The more open ones were tested for {len(found.matches.matrices):,} "
             "motifs, scanned on both strands, against peaks of like GC content and accessibility."
         )
     return " ".join(sentences)

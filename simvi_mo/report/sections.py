@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 import simvi_mo.pl as pl
+from simvi_mo.errors import InputError
 from simvi_mo.report.analysis import Analysis, ranked
 from simvi_mo.report.blocks import Block, Heading, Picture, Table
 from simvi_mo.tl.clusters import states_settings
@@ -18,9 +20,12 @@ if TYPE_CHECKING:
     from simvi_mo.tl import Regulation
 
 _N_MAPS, _N_INTERVALS, _N_GROUPS = 3, 4, 4
-_PEAK_COLUMNS = ["group", "peak", "log2fc", "pval", "qval"]
+_PEAK_COLUMNS = ["group", "peak", "log2fc", "effect", "pval", "qval"]
 _MOTIF_COLUMNS = ["group", "motif", "name", "family", "n_peaks", "log2_enrichment", "pval", "qval"]
-_LINK_COLUMNS = ["group", "peak", "peak_log2fc", "motif", "factor", "factor_log2fc", "target", "tss_distance"]
+_LINK_COLUMNS = [
+    "group", "peak", "peak_log2fc", "peak_effect", "motif", "factor", "factor_log2fc", "factor_effect", "target",
+    "tss_distance",
+]  # fmt: skip
 
 
 def niches(analysis: Analysis) -> Iterator[Block]:
@@ -74,13 +79,16 @@ def features(analysis: Analysis, name: str) -> Iterator[Block]:
             "feature",
             "cell_type",
             "call",
+            "driver",
+            "direction",
             "r2_spatial",
             "qval",
             "spill_share",
             "spill_source",
             "identity_share",
         ]
-        yield Table.of(by_type[columns], "The same by cell type, with the shares of spill-over and of identity.")
+        caption = "The same by cell type, with what each response follows and the shares of spill-over and of identity."
+        yield Table.of(by_type[columns], caption)
 
 
 def peaks_and_motifs(analysis: Analysis, found: Regulation) -> Iterator[Block]:
@@ -100,7 +108,7 @@ def peaks_and_motifs(analysis: Analysis, found: Regulation) -> Iterator[Block]:
             plot = pl.motif_volcano(found.motifs, found.matches, group=group)
             yield Picture.of(plot, "Motifs in the more open peaks, against peaks of like GC content and accessibility.")
     tables = {
-        "The more open peaks, at q < 0.05.": peaks[peaks["log2fc"] > 0].filter(_PEAK_COLUMNS),
+        "The more open peaks, at q < 0.05.": peaks[peaks.get("effect", peaks.get("log2fc")) > 0].filter(_PEAK_COLUMNS),
         "Enriched motifs, at q < 0.05. Those of one family are near-identical.": motifs.filter(_MOTIF_COLUMNS),
         "Each enriched motif's peaks and, given a GTF file, their nearest genes.": found.links.filter(_LINK_COLUMNS),
     }
@@ -142,6 +150,14 @@ def _strongest_responses(analysis: Analysis, effects: Effects, responses: list[s
         measured = None if analysis.measured is None else analysis.measured.get(feature)
         plot = pl.effect(analysis.data, effects, feature, measured=measured)
         yield Picture.of(plot, f"{feature}: its effect is the change from a like cell in its average surroundings.")
+    if effects.params.get("exposure"):
+        # Like the measured maps, these are left out if the outcome is no longer at hand.
+        with suppress(InputError):
+            outcome = None if effects.params["outcome"] else analysis.measured
+            for feature in responses[:_N_MAPS]:
+                curve = pl.dose_response(analysis.data, effects, feature, outcome=outcome)
+                yield Picture.of(curve, f"{feature} at each level of the exposure, in the type where it is clearest.")
+        return
     plot = pl.effect_by_group(analysis.data, effects, responses[:_N_INTERVALS], groupby=analysis.cell_types)
     caution = "The table by cell type says in which types each is a response."
     yield Picture.of(plot, f"The strongest responses in each type of cell, with 95% intervals. {caution}")

@@ -54,7 +54,9 @@ def _judge_calls(verdict: Verdict, name: str, effects: Effects) -> None:
     responses, spilt, confounded, untested = (
         counts.get(call, 0) for call in ("response", "spill-over", "confounded", "untested")
     )
-    line = f"{name}: {responses:,} of {counts.sum() - untested:,} tested features respond to surroundings (q < 0.05)."
+    causes = effects.params.get("exposure") or ["surroundings"]
+    cause = causes[0] if len(causes) == 1 else "an exposure"
+    line = f"{name}: {responses:,} of {counts.sum() - untested:,} tested features respond to {cause} (q < 0.05)."
     kinds = {"are spill-over from neighbours": spilt, "cannot be told from identity": confounded}
     if apart := [f"{count:,} that {words}" for words, count in kinds.items() if count]:
         line += f" Not counted as responses: {' and '.join(apart)}."

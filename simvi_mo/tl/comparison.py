@@ -9,16 +9,17 @@ import pandas as pd
 from scipy import stats
 
 from simvi_mo._utils.arrays import cross
-from simvi_mo._utils.multiple_testing import adjust_pvalues
+from simvi_mo._utils.lookup import has_label
+from simvi_mo._utils.multiple_testing import adjust_pvalues, cauchy_combination
 from simvi_mo.data.access import Data, categories
 from simvi_mo.data.covariates import Labels
-from simvi_mo.data.slots import read_fit
 from simvi_mo.errors import InputError, require_effects
-from simvi_mo.tl.inputs import Selection, has_label, select_cells
+from simvi_mo.tl.inputs import Selection, select_cells
 
 if TYPE_CHECKING:
     from simvi_mo.data.modalities import ModalityChoice
     from simvi_mo.effects import Effects
+    from simvi_mo.effects.by_sample import SampleEffects
 
 
 def compare(
@@ -30,40 +31,47 @@ def compare(
     group: Any = None,
     reference: Any = None,
     cells: Selection | None = None,
+    by_type: bool = False,
     outcome: Any = None,
     modalities: ModalityChoice = None,
 ) -> pd.DataFrame:
-    """Test whether each feature's spatial effect is larger in one condition than in another.
+    """Test whether each feature's response to a driver differs between two conditions, in size or in sign.
 
-    Each patient gives one number per feature: the standard deviation of the effect across its cells. These are compared
-    by a t-test, which is paired if every patient has both conditions.
+    Each patient gives one signed effect per feature, cell type and driver. These are compared by a t-test, which is
+    paired if every patient has both conditions.
 
     Parameters
     ----------
     data, effects
-        The fitted data, and a result of `spatial_effects` on them, whose outcome and covariates are used.
+        The fitted data, and a result of `spatial_effects` on them, whose outcome, cell types, covariates and
+        exposures are used.
     sample_key, condition_key
         The obs columns of patients and of conditions.
     group, reference
         The two conditions. If there are only two, the reference is by default the first in alphabetical order.
     cells
         Use only these: names, a mask, or a dict such as ``{"cell_type": "tumour"}``.
+    by_type
+        Give a row for each ``feature``, cell type and driver, each with its own test.
     outcome, modalities
         Needed again if they were passed to `spatial_effects` as objects.
 
     Returns
     -------
-    By feature: ``size_reference`` and ``size_group`` in the outcome's units, their ``difference``, ``pval``, ``qval``,
-    and the ``call`` of `effects`.
+    A row per feature:
+
+    - ``cell_type`` and ``driver``: where the conditions differ most clearly. ``"(all types)"`` pools the types, and
+      ``"(learned surroundings)"`` is the direction of the fit's treatment along which the feature changes most.
+    - ``effect_reference`` and ``effect_group``: the patients' mean change over the driver's range, in the outcome's
+      units. ``size_reference`` and ``size_group`` are these without their signs.
+    - ``difference``: how far apart the two effects are, positive where the group's is the larger in size.
+    - ``pval`` and ``qval``, over all cell types and drivers, and the feature's ``call`` in `effects`.
     """
     # Here, so that the other tools do not import torch.
-    from simvi_mo.effects.by_sample import effect_sizes
-    from simvi_mo.tl.outcomes import choose_outcome
-    from simvi_mo.tl.problems import effect_covariates, effect_problem
+    from simvi_mo.effects.by_sample import sample_effects
+    from simvi_mo.tl.earlier import repeated_problem
 
     require_effects(effects)
-    if outcome is None and (outcome := effects.params["outcome"]) is None:
-        raise InputError("These effects were estimated on values that you passed. Pass them again as outcome=.")
     patients, conditions = categories(data, sample_key), categories(data, condition_key)
     in_reference, in_group = _two_conditions(conditions, reference, group, condition_key)
     used = select_cells(data, cells) & (in_reference | in_group) & (patients.codes >= 0)
@@ -81,18 +89,55 @@ def compare(
             f"Some values of obs[{sample_key!r}] occur in both conditions and some in one. Keep one kind with cells=."
         )
 
-    fitted = read_fit(data, effects.params.get("fit_key"))
-    chosen = choose_outcome(data, outcome, fitted, modalities, list(effects.features))
-    covariates = effect_covariates(data, effects.params.get("covariates")).values()
     within = [Labels(patients.codes), Labels(conditions.codes)]
-    by, fit_key, seed = (effects.params.get(name) for name in ("by", "fit_key", "seed"))
-    problem = effect_problem(data, fitted, chosen, [*covariates, *within], by, fit_key, seed or 0)
-    sizes = effect_sizes(problem, sample_of)
-    before, after = pd.DataFrame(sizes[~is_group]), pd.DataFrame(sizes[is_group])
-    pval = _paired(after - before) if len(first) > n_patients else _unpaired(before, after)
-    columns = {"size_reference": before.mean(), "size_group": after.mean(), "difference": after.mean() - before.mean()}
-    table = pd.DataFrame(columns | {"pval": pval, "qval": adjust_pvalues(pval)}).set_axis(effects.features)
-    return table.assign(call=effects.table["call"])
+    problem = repeated_problem(data, effects, outcome, modalities, list(effects.features), within)
+    blocks = []
+    for found in sample_effects(problem, sample_of, effects.params["seed"]):
+        tests = _tests(found, is_group, paired=len(first) > n_patients)
+        blocks.append(pd.DataFrame(_every_row(tests) if by_type else _clearest_row(tests)))
+    table = pd.concat(blocks, ignore_index=True)
+    table.insert(0, "feature", effects.features.repeat(len(table) // len(effects.features)))
+    before, after = table["effect_reference"], table["effect_group"]
+    table = table.assign(
+        size_reference=before.abs(),
+        size_group=after.abs(),
+        difference=(after - before) * np.where(after + before < 0, -1, 1),
+        pval=table.pop("pval"),
+        qval=lambda each: adjust_pvalues(each["pval"], each["weight"].to_numpy() if by_type else None),
+        call=table["feature"].map(effects.table["call"]),
+    ).drop(columns="weight")
+    return (
+        table.dropna(subset="pval").reset_index(drop=True) if by_type else table.set_index("feature").rename_axis(None)
+    )
+
+
+def _tests(found: SampleEffects, is_group: np.ndarray, *, paired: bool) -> dict[str, np.ndarray]:
+    """Give arrays of rows × features."""
+    effects, shape = found.effects.reshape(len(is_group), -1).astype(np.float64), found.strength.shape
+    before, after = pd.DataFrame(effects[~is_group]), pd.DataFrame(effects[is_group])
+    pvalues = (_paired(after - before) if paired else _unpaired(before, after)).reshape(shape)
+    # Conditions can differ only where some patients respond, so the row that stands out most gets half of the weight.
+    weights = np.where(np.isnan(pvalues), 0, found.strength + 1)
+    weights /= weights.sum(0).clip(1)
+    weights[weights.argmax(0), np.arange(shape[1])] += 1
+    names = {"cell_type": found.cell_types, "driver": found.drivers}
+    return {name: np.broadcast_to(np.array(each, object)[:, None], shape) for name, each in names.items()} | {
+        "effect_reference": before.mean().to_numpy().reshape(shape),
+        "effect_group": after.mean().to_numpy().reshape(shape),
+        "pval": pvalues,
+        "weight": weights,
+    }
+
+
+def _every_row(tests: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: values.T.ravel() for name, values in tests.items()}
+
+
+def _clearest_row(tests: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Join each feature's p-values, and show the row that contributes most."""
+    joined = cauchy_combination(tests["pval"], tests["weight"])
+    best = np.nan_to_num(tests["weight"] / (tests["pval"] + 1e-300)).argmax(0), np.arange(len(joined))
+    return {name: np.where(np.isnan(joined), np.nan, each[best]) for name, each in tests.items()} | {"pval": joined}
 
 
 def _two_conditions(conditions: pd.Categorical, reference: Any, group: Any, key: str) -> tuple[np.ndarray, np.ndarray]:

@@ -50,6 +50,7 @@ def shuffled_control(
     from simvi_mo.fitting import fit
     from simvi_mo.plugin import lifecycle
     from simvi_mo.tl.effects import spatial_effects
+    from simvi_mo.tl.exposures import exposure_table
 
     fitted = read_fit(data, fit_key)
     settings, keys = fitted.record.settings, fitted.keys
@@ -70,6 +71,9 @@ def shuffled_control(
     config = replace(settings.config, one_tissue=True)
     fit(control, modalities, **asdict(keys), preset=settings.preset, config=config, seed=settings.seed)
 
+    if options.get("exposure") is not None:
+        # An exposure belongs to the place, so it moves with it.
+        options["exposure"] = exposure_table(data, options["exposure"], fit_key).iloc[source].set_axis(data.obs_names)
     # The refit's groups differ a little from these, so the kinds that kept their places are named.
     control.obs["shuffled within"] = pd.Categorical(cross(*kinds))
     given = options.pop("covariates", None)

@@ -13,8 +13,10 @@ from simvi_mo.effects.engine import solve
 from simvi_mo.effects.from_arrays import POSITIVITY_RESOLUTION
 from simvi_mo.effects.problem import Mode
 from simvi_mo.effects.result import Effects
+from simvi_mo.tl.exposures import as_exposures, exposure_table
+from simvi_mo.tl.inputs import Selection, select_cells
 from simvi_mo.tl.outcomes import choose_outcome
-from simvi_mo.tl.problems import effect_covariates, effect_problem
+from simvi_mo.tl.problems import effect_covariates, effect_problem, label_columns
 
 
 def spatial_effects(
@@ -22,6 +24,8 @@ def spatial_effects(
     outcome: Any = None,
     *,
     by: str | None = None,
+    exposure: Any = None,
+    cells: Selection | None = None,
     features: Any = None,
     covariates: str | Sequence[str] | None = None,
     mode: Mode | None = None,
@@ -44,6 +48,12 @@ def spatial_effects(
     by
         The obs column of cell types, each of which is tested on its own. By default the fit's labels or, without any,
         its identity groups with similar ones joined.
+    exposure
+        Test these per-cell quantities in place of the surroundings as a whole: one or more obs columns, a Series or
+        DataFrame matched by barcode, or a ligand–receptor pair such as ``"CXCL12->CXCR4"``. A column of labels gives
+        an exposure ``"column=label"`` for each. Cells that lack any exposure are not tested.
+    cells
+        Test only these: names, a mask, or a dict such as ``{"section": "A"}``. The others are still their neighbours.
     features
         Use only these of the outcome's features.
     covariates
@@ -51,8 +61,8 @@ def spatial_effects(
         slopes of their own. Library, batch, depth and the fit's labels are always adjusted for.
     mode
         ``"shrunk"``, or the paper's ``"joint"`` or ``"individual"`` regression on archetypes of ``X_spatial``. The
-        default is ``"individual"`` after a fit with the paper preset, and otherwise ``"shrunk"``. P-values are
-        the same in all.
+        default is ``"individual"`` after a fit with the paper preset, unless there is an exposure, and
+        otherwise ``"shrunk"``. P-values are the same in all.
     n_archetypes
         By default, chosen from the spread of the surroundings.
     positivity_filter
@@ -69,19 +79,24 @@ def spatial_effects(
     """
     access.modalities_of(data)
     fitted = read_fit(data, fit_key)
-    mode = mode or ("individual" if fitted.record.settings.preset == "paper" else "shrunk")
+    mode = mode or ("individual" if fitted.record.settings.preset == "paper" and exposure is None else "shrunk")
     adjusted_for = effect_covariates(data, covariates)
+    tested = select_cells(data, cells)
+    exposures = None if exposure is None else as_exposures(data, exposure_table(data, exposure, fit_key), fit_key)
     chosen = choose_outcome(data, outcome, fitted, modalities, features)
     problem = effect_problem(data, fitted, chosen, adjusted_for.values(), by, fit_key, seed)
+    problem.chosen, problem.exposures = tested, exposures
     if mode != "shrunk":
         problem.spatial = fitted.spatial
         problem.cluster = leiden_of_sample(fitted.intrinsic, POSITIVITY_RESOLUTION, seed)
+    params = {"outcome": chosen.name, "by": by, "covariates": list(adjusted_for), "fit_key": fit_key}
     return solve(
         problem,
-        {"outcome": chosen.name, "by": by, "covariates": list(adjusted_for), "fit_key": fit_key},
+        params | {"exposure": exposures and exposures.names},
         mode=mode,
         n_archetypes=n_archetypes,
         positivity_filter=positivity_filter,
         learner=learner,
         seed=seed,
+        labels=label_columns(data),
     )

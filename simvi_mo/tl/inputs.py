@@ -1,13 +1,14 @@
 """Turn the arguments that several tools share into masks and matrices."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from simvi_mo._utils.lookup import as_list, select
+from simvi_mo._utils.lookup import cell_positions
 from simvi_mo._utils.streaming import by_rows, row_blocks
 from simvi_mo.data.access import Data, categories, modalities_of, own_key, pick_modality
 from simvi_mo.data.slots import fit_keys, read_record
@@ -18,31 +19,13 @@ from simvi_mo.regulatory.peaks import coordinate_columns, named_as_peaks
 Selection: TypeAlias = Iterable[Any] | Mapping[str, Any]
 
 
-def has_label(labels: pd.Categorical, wanted: Any, key: str) -> np.ndarray:
-    """Mark the cells with any of the `wanted` labels, so that 1, 1.0 and "1" all name one label."""
-    names = labels.categories
-    marked = np.zeros(len(labels), bool)
-    for label in map(str, as_list(wanted)):
-        same = names == label if label in names else np.isin(names, [f"{label}.0", label.removesuffix(".0")])
-        if not same.any():
-            raise not_found(label, f"obs[{key!r}]", names)
-        marked |= labels.codes == same.argmax()
-    return marked
-
-
 def select_cells(data: Data, cells: Selection | None) -> np.ndarray:
     """Mark the chosen cells; all of them for None."""
     modalities_of(data)
-    if cells is None:
-        return np.ones(data.n_obs, bool)
-    if isinstance(cells, Mapping):
-        masks = [has_label(categories(data, key), wanted, key) for key, wanted in cells.items()]
-        marked = np.all([np.ones(data.n_obs, bool), *masks], axis=0)
-    else:
-        marked = select(data.obs_names, cells, "cells")
-    if not marked.any():
+    rows = cell_positions(data.obs_names, cells, partial(categories, data))
+    if cells is not None and not len(rows):
         raise InputError("`cells` selects no cell. Widen the selection.")
-    return marked
+    return np.bincount(rows, minlength=data.n_obs) > 0
 
 
 def peak_modality(data: Data, modality: str | None) -> str:

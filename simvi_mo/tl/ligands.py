@@ -88,12 +88,23 @@ def ligand_receptor_strength(
     return table
 
 
+def measured_pairs(data: Data, names: list[str]) -> set[str]:
+    """Give those `names` that are pairs of measured genes."""
+    sides = _sides(names)
+    found = _by_modality(data, list(sides.values()), None) if sides else []
+    return {name for _, own in found for name, pair in sides.items() if pair in own}
+
+
+def _sides(names: list[str]) -> dict[str, tuple[str, str]]:
+    return {name: name.partition(_ARROW)[::2] for name in names if _ARROW in name}
+
+
 def receptor_levels(data: Data, names: list[str], fit_key: str | None) -> dict[str, np.ndarray]:
     """Give each cell's own receptor level, as in the strength, for those `names` that are pairs of measured genes.
 
     A modality is read at most once. A pair that several have is taken from the one that has most of the pairs.
     """
-    sides = {name: name.partition(_ARROW)[::2] for name in names if isinstance(name, str) and _ARROW in name}
+    sides = _sides(names)
     levels: dict[str, np.ndarray] = {}
     for key, found in _by_modality(data, list(sides.values()), None) if sides else []:
         receptors = {name: found[pair].receptor for name, pair in sides.items() if pair in found and name not in levels}

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from simvi_mo._utils.lookup import has_label
 from simvi_mo._utils.multiple_testing import adjust_pvalues
 from simvi_mo._utils.progress import logger
 from simvi_mo._utils.streaming import row_blocks
@@ -18,7 +19,7 @@ from simvi_mo.differential.contrast import TooFewError
 from simvi_mo.differential.score_test import Comparison, score_test
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.tl.adjustment import differential_covariates, fit_behind, identity_terms, stored_embeddings
-from simvi_mo.tl.inputs import Selection, has_label, select_cells, stored_matrix, unlike_counts
+from simvi_mo.tl.inputs import Selection, select_cells, stored_matrix, unlike_counts
 
 METHODS = ("score", "t-test", "wilcoxon")
 MIN_CELLS = 3

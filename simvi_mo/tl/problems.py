@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import sparse
 from simvi_mo._utils.arrays import cross
 from simvi_mo._utils.progress import logger
 from simvi_mo.data import access
-from simvi_mo.data.covariates import Labels, Numbers, read_covariates
+from simvi_mo.data.covariates import MAX_NUMBERED_LEVELS, Labels, Numbers, read_covariates
 from simvi_mo.data.graph import Neighbours, from_graph
 from simvi_mo.data.slots import StoredFit, read_graph
 from simvi_mo.effects.geometry import Geometry
@@ -41,7 +42,7 @@ def effect_problem(
     fit_key: str | None,
     seed: int,
 ) -> Problem:
-    types, geometry = fitted.label if by is None else _named_types(data, by), _geometry(data, fitted, fit_key)
+    types, geometry = types_of(data, fitted, by), geometry_of(data, fitted, fit_key)
     labels = [fitted.label.codes, *(each.codes for each in covariates if isinstance(each, Labels)), types.codes]
     numbers = [each.values for each in covariates if isinstance(each, Numbers)]
     if chosen.outcome.additive is not None:
@@ -74,7 +75,23 @@ def effect_problem(
     )
 
 
-def _named_types(data: access.Data, by: str) -> pd.Categorical:
+def label_columns(data: access.Data) -> dict[str, pd.Categorical]:
+    """Give the obs columns by which cells could be chosen or grouped."""
+    columns = {}
+    for key in access.obs_keys(data):
+        # A column on which the modalities disagree, or one of lists, has no labels.
+        with suppress(InputError, TypeError):
+            column = access.obs_column(data, key)
+            most = MAX_NUMBERED_LEVELS if column.dtype.kind in "iuf" else len(column) / _MIN_CELLS_PER_LABEL
+            if isinstance(key, str) and column.nunique() <= most:
+                labels, order = access.categories(data, key), pd.Categorical(column).categories.map(str).unique()
+                columns[key] = labels.set_categories(order.intersection(labels.categories, sort=False))
+    return columns
+
+
+def types_of(data: access.Data, fitted: StoredFit, by: str | None) -> pd.Categorical:
+    if by is None:
+        return fitted.label
     if not isinstance(by, str):
         raise InputError("by is the name of one obs column of cell types. Store the labels there first.")
     types = access.categories(data, by)
@@ -83,7 +100,7 @@ def _named_types(data: access.Data, by: str) -> pd.Categorical:
     return types
 
 
-def _geometry(data: access.Data, fitted: StoredFit, fit_key: str | None) -> Geometry:
+def geometry_of(data: access.Data, fitted: StoredFit, fit_key: str | None) -> Geometry:
     keys, library = fitted.keys, fitted.library.codes
     xy = access.coordinates(data, keys.spatial_key) if access.has_obsm(data, keys.spatial_key) else None
     return Geometry.of(

@@ -18,6 +18,7 @@ from simvi_mo.regulatory.enrichment import enrichment
 from simvi_mo.regulatory.matches import MotifMatches
 from simvi_mo.tl.adjustment import differential_covariates, fit_behind
 from simvi_mo.tl.clusters import states
+from simvi_mo.tl.driver_response import DriverResponse
 from simvi_mo.tl.genes import peak_genes
 from simvi_mo.tl.inputs import (
     Selection,
@@ -38,6 +39,7 @@ LINK_COLUMNS = [
     "group", "peak", "peak_log2fc", "peak_qval", "motif", "motif_log2_enrichment", "motif_qval",
     "factor", "factor_mean", "factor_log2fc", "factor_qval", "target", "tss_distance", "target_log2fc", "target_qval",
 ]  # fmt: skip
+_DRIVER_LINK_COLUMNS = [name.replace("log2fc", "effect") for name in LINK_COLUMNS if name != "factor_mean"]
 _TEST_COLUMNS = ["log2fc", "pval", "qval", "score", "mean_group", "mean_reference"]
 _MOTIF_COLUMNS = [
     "name", "log2_enrichment", "pval", "qval", "score", "n_peaks", "share", "share_background", "family",
@@ -54,7 +56,8 @@ class Regulation:
     states
         Each cell's label.
     peaks
-        ``group``, ``peak`` and the columns of `differential`, for each group against the rest.
+        ``group``, ``peak`` and the columns of `differential`, for each group against the rest. For a driver, the
+        columns are ``effect``, the group's excess over the other, and ``pval``, ``qval`` and ``robustness``.
     motifs
         ``group``, ``motif`` and the columns of `motif_enrichment`, for the peaks more open in each group.
     genes
@@ -87,6 +90,8 @@ def regulatory_workflow(
     *,
     genome: PathLike,
     gtf: PathLike | None = None,
+    cell_type: str | None = None,
+    driver: str | None = None,
     groupby: str | None = None,
     cells: Selection | None = None,
     n_states: int | None = None,
@@ -114,6 +119,10 @@ def regulatory_workflow(
         As in `scan_motifs`.
     gtf
         As in `peak_genes`. Without it, links have no target.
+    cell_type, driver
+        Start from this type's response to this neighbour type or exposure of `effects`, in place of states. Every peak
+        and gene is tested for it as in `Effects.drivers`. The groups are ``"high"`` and ``"low"``: where the peak is
+        more open.
     groupby
         An obs column, such as niches, to use in place of `effects` and states.
     cells, n_states, key_added, seed
@@ -127,16 +136,24 @@ def regulatory_workflow(
 
     Returns
     -------
-    The tables. With `effects`, also writes ``obs[key_added]`` and ``uns[key_added]``.
+    The tables. For states, also writes ``obs[key_added]`` and ``uns[key_added]``.
     """
     if (effects is None) == (groupby is None):
         raise InputError(
             "Give either the result of spatial_effects, to cluster into states, or an obs column as groupby."
         )
-    modality = peak_modality(data, modality)
+    if (cell_type is None) != (driver is None) or (driver is not None and effects is None):
+        raise InputError("To start from a response, give the result of spatial_effects with both cell_type and driver.")
+    if driver is not None and (n_states or covariates or sample_key):
+        raise InputError(
+            "n_states, covariates and sample_key do not apply to a driver. Give covariates to spatial_effects."
+        )
+    modality, response = peak_modality(data, modality), None
     if effects is not None:
         require_effects(effects)
         fit_key = fit_key or effects.params.get("fit_key")
+        if cell_type is not None and driver is not None:
+            response = DriverResponse(data, effects, cell_type, driver, cells)
     elif groupby is not None:
         fit_key = fit_key or fit_behind(data, groupby)
     # Files and keys are checked first, so that a wrong one leaves the data as they were.
@@ -150,23 +167,21 @@ def regulatory_workflow(
     totals = column_totals(stored_matrix(data, modality, None, fit_key))
     if gene_modality is None:
         gene_modality = _gene_modality(data, matches, targets)
-    groupby = groupby or key_added
-    if effects is not None:
-        states(data, effects, cells=cells, n_states=n_states, key_added=key_added, seed=seed)
-    labels = pd.Series(categories(data, groupby), data.obs_names, name=groupby).where(select_cells(data, cells))
+    notes: list[str] = []
+    if response is not None:
+        labels, peak_tables = response.labels(), response.by_side(modality)
+        gene_tables = {} if gene_modality is None else response.by_side(gene_modality)
+    else:
+        groupby = groupby or key_added
+        if effects is not None:
+            states(data, effects, cells=cells, n_states=n_states, key_added=key_added, seed=seed)
+        labels = pd.Series(categories(data, groupby), data.obs_names, name=groupby).where(select_cells(data, cells))
+        options = {"cells": cells, "covariates": covariates, "sample_key": sample_key, "fit_key": fit_key}
+        peak_tables, gene_tables, notes = _against_the_rest(data, labels, modality, gene_modality, options)
 
-    options: dict[str, Any] = {"cells": cells, "covariates": covariates, "sample_key": sample_key, "fit_key": fit_key}
-    peak_tables, motif_tables, gene_tables, links, notes = {}, {}, {}, [], []
-    for group in progress(sorted(labels.dropna().unique()), "Comparing groups"):
-        try:
-            peaks = peak_tables[group] = differential(data, modality, groupby=groupby, group=group, **options)
-            if gene_modality is not None:
-                gene_tables[group] = differential(data, gene_modality, groupby=groupby, group=group, **options)
-        except TooFewError as error:
-            notes.append(f"Group {group}: {error}")
-        if group not in peak_tables:
-            continue
-        opened = ((peaks["qval"] < max_qval) & (peaks["score"] > 0)).to_numpy()
+    motif_tables, links = {}, []
+    for group, peaks in peak_tables.items():
+        opened = ((peaks["qval"] < max_qval) & (peaks["effect" if response else "score"] > 0)).to_numpy()
         try:
             found = enrichment(matches, opened, peaks["pval"].notna().to_numpy() & ~opened, totals, two_sided=False)
         except TooFewError:
@@ -183,11 +198,26 @@ def regulatory_workflow(
         motifs=_stack(motif_tables, "motif", _MOTIF_COLUMNS),
         genes=_stack(gene_tables, "gene", _TEST_COLUMNS),
         links=pd.concat([table for table in links if len(table)] or [pd.DataFrame()], ignore_index=True).reindex(
-            columns=LINK_COLUMNS
+            columns=_DRIVER_LINK_COLUMNS if response else LINK_COLUMNS
         ),
         matches=matches,
         notes=notes,
     )
+
+
+def _against_the_rest(
+    data: Data, labels: pd.Series, modality: str, gene_modality: str | None, options: dict[str, Any]
+) -> tuple[dict[str, pd.DataFrame], dict[str, pd.DataFrame], list[str]]:
+    """Give each group's table of peaks and of genes, and why any is missing."""
+    peaks, genes, notes, groupby = {}, {}, [], str(labels.name)
+    for group in progress(sorted(labels.dropna().unique()), "Comparing groups"):
+        try:
+            peaks[group] = differential(data, modality, groupby=groupby, group=group, **options)
+            if gene_modality is not None:
+                genes[group] = differential(data, gene_modality, groupby=groupby, group=group, **options)
+        except TooFewError as error:
+            notes.append(f"Group {group}: {error}")
+    return peaks, genes, notes
 
 
 def _gene_modality(data: Data, matches: MotifMatches, targets: pd.DataFrame | None) -> str | None:
@@ -215,7 +245,7 @@ def _links(
     rows = np.flatnonzero(opened)[np.argsort(peaks["pval"].to_numpy()[opened], kind="stable")]
     motif, peak = matches.hits[rows][:, matches.motifs.index.get_indexer(enriched.index)].T.tocsr().nonzero()
     parts = [
-        peaks[["log2fc", "qval"]].iloc[rows[peak]].add_prefix("peak_").reset_index(names="peak"),
+        peaks.filter(["log2fc", "effect", "qval"]).iloc[rows[peak]].add_prefix("peak_").reset_index(names="peak"),
         enriched[["log2_enrichment", "qval"]].iloc[motif].add_prefix("motif_").reset_index(names="motif"),
     ]
     if targets is not None:
@@ -225,9 +255,8 @@ def _links(
     table = table.explode("factor", ignore_index=True)
     if genes is None:
         return table
-    genes = genes.loc[~genes.index.duplicated(), ["mean_group", "log2fc", "qval"]].rename(
-        columns={"mean_group": "mean"}
-    )
+    genes = genes[~genes.index.duplicated()].rename(columns={"mean_group": "mean"})
+    genes = genes.filter(["mean", "log2fc", "effect", "qval"])
     measured = {"factor": match_genes(table["factor"], genes.index)}
     if targets is not None:
         by_name = match_genes(table["target"], genes.index)

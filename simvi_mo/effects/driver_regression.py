@@ -1,0 +1,241 @@
+"""Regress features on each driver beside a smooth field of unknown size and scale. docs/statistics.md has equations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from scipy import sparse, special
+
+from simvi_mo._utils.arrays import chunks, column_dots, cross, demean, indicator, levels
+from simvi_mo.effects.bands import Bands, band_products, band_squares
+from simvi_mo.effects.cell_type import CellType, Residuals
+from simvi_mo.effects.evidence import AMBIENT_ERROR, SPILL_ERROR
+from simvi_mo.effects.exposures import Terms
+from simvi_mo.effects.nuisance import orthonormal
+
+#: A field's variance falls with this power of the patch size below its scale, as a Matérn field's of smoothness 1 does.
+SPECTRAL_SLOPE = 2
+#: The prior probability of no field. At a half, one in five clear responses to a smooth exposure is lost to the doubt.
+NO_FIELD = 0.8
+#: A driver is held fixed for the others from this p-value, which chance gives to one in 50 rows of 20 drivers.
+CLEAR = 0.001
+#: More than these are seldom told apart, and each costs another pass.
+MAX_HELD = 3
+#: A further driver must have this share of its variance apart from those held, or it is one of them in another form.
+MIN_DISTINCT = 0.3
+#: A type's share among its own neighbours mirrors the others', so it must be this much likelier, in log units.
+OWN_TYPE_PENALTY = 3
+#: Borders between strata within a piece are modelled for this many. The steps between more pass for a field.
+_MODELLED_STRATA = 16
+#: Spectra × terms × features at once, which stays in the processor's cache.
+_VALUES_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class DriverFits:
+    """Drivers × features."""
+
+    #: The likeliest form, and the log of its marginal likelihood, up to a constant for each feature.
+    form: np.ndarray
+    evidence: np.ndarray
+    #: The change over the form's range, and its posterior standard deviation.
+    effect: np.ndarray
+    error: np.ndarray
+    #: Corrected for the choice of form. NaN for a driver that cannot be told from those held.
+    log_pval: np.ndarray
+    #: Of the outcome with the driver, and the share of the driver's variance that those held leave.
+    partial_r2: np.ndarray
+    distinct: np.ndarray
+
+    def put(self, where: tuple[np.ndarray | slice, np.ndarray], other: DriverFits, source: object = ...) -> None:
+        for each in fields(self):
+            getattr(self, each.name)[where] = getattr(other, each.name)[source]
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """All that the regressions need of some features, which are on the last axis."""
+
+    #: By band: products with the terms, with the covariates, and with themselves.
+    with_terms: np.ndarray
+    with_covariates: np.ndarray
+    squares: np.ndarray
+    #: By term: a factor on the slope's variance, a variance to add, and the share of the term in measured cells.
+    inflation: np.ndarray
+    misfit: np.ndarray
+    coverage: np.ndarray
+
+    def __getitem__(self, features: np.ndarray | slice) -> _Sums:
+        return _Sums(*(each[..., features] for each in vars(self).values()))
+
+
+class DriverRegression:
+    """All that the features of one cell type share."""
+
+    def __init__(self, cell_type: CellType, terms: Terms) -> None:
+        nuisance, geometry = cell_type.nuisance, cell_type.cohort.geometry
+        position, piece = geometry.position[cell_type.rows], cross(geometry.piece[cell_type.rows])
+        self.drivers, self.low, self.high, self._nuisance = terms.drivers, terms.low, terms.high, nuisance
+        self.degrees = nuisance.degrees - 1
+        self._penalty = OWN_TYPE_PENALTY * (terms.drivers == terms.own_type)[:, None]
+        self.columns = terms.adjusted(nuisance)
+        squares = column_dots(self.columns, self.columns)
+        live = squares > 0
+        #: The length of each term in units of its range. `columns` have length 1.
+        self.length = np.where(live, np.sqrt(squares), np.inf).astype(np.float32)
+        self.columns /= self.length
+        self.n_forms = live.reshape(terms.low.shape).sum(1)
+
+        # Without coordinates, the order of the tiles still says which cells lie together.
+        self._bands = bands = Bands(position if position.size else cell_type.predictors.tile[:, None] * 1.0, piece)
+        largest = np.argsort(-nuisance.sizes, kind="stable")[:_MODELLED_STRATA]
+        borders = orthonormal(demean(indicator(nuisance.strata)[:, largest].toarray(), piece))
+        self._terms = bands.coefficients(self.columns)
+        self._covariates = bands.coefficients(np.hstack([borders, nuisance.axes]))
+        by_strata = [sparse.csr_matrix(each).power(2).sum() for each in bands.coefficients(nuisance.strata_axes())]
+        modelled = band_squares(bands.coefficients(borders)).sum(1)
+        dimensions = (bands.dimensions - np.diff(by_strata, prepend=0) + modelled).clip(0)
+
+        variance, log_prior = _spectra(bands.sizes)
+        self._weights = (1 / variance).astype(np.float32)
+        among_covariates = np.tensordot(1 / variance, band_products(self._covariates, self._covariates), 1)
+        scales, axes = np.linalg.eigh(among_covariates)
+        scales = scales.clip(1e-12)
+        self._whitening = (axes / np.sqrt(scales)[:, None]).transpose(0, 2, 1).astype(np.float32)
+        self._log_prior = log_prior - (np.log(variance) @ dimensions + np.log(scales).sum(1)) / 2
+        self._among_terms = band_products(self._terms, self._terms)
+        self._terms_with_covariates = band_products(self._covariates, self._terms)
+        self._by_covariates = self._whitened(self._terms_with_covariates)
+        self._information = self._weights @ band_squares(self._terms).astype(np.float32)
+        self._information -= np.square(self._by_covariates).sum(1)
+        by_band = band_squares(self._terms) + 1e-30
+        by_overlap = ((bands.overlap - 1) * (variance - 1) / variance**2) @ by_band / ((1 / variance) @ by_band)
+        self._overlap = (1 + by_overlap).astype(np.float32)
+
+    @classmethod
+    def of(cls, cell_type: CellType) -> DriverRegression | None:
+        """Give None if the type has too few cells, or no driver varies among those that can be compared."""
+        if not cell_type.large_enough or not len((terms := cell_type.terms()).drivers):
+            return None
+        regression = cls(cell_type, terms)
+        return regression if regression.n_forms.any() else None
+
+    def __call__(self, residuals: Residuals) -> DriverFits:
+        """Estimate each driver with the clearest others held fixed, which are found one by one."""
+        sums, n_forms = self._sums(residuals), self.low.shape[1]
+        held = np.full((MAX_HELD, sums.squares.shape[1]), -1)
+        fits, active = self._fit(sums, held[:0]), np.arange(held.shape[1])
+        for step in range(MAX_HELD):
+            clear = (fits.log_pval[:, active] < np.log(CLEAR)) & (fits.distinct[:, active] > MIN_DISTINCT)
+            best = np.where(clear, fits.evidence[:, active], -np.inf).argmax(0)[clear.any(0)]
+            if not len(active := active[clear.any(0)]):
+                break
+            held[step, active] = best * n_forms + fits.form[best, active]
+            fits.put((slice(None), active), self._fit(sums[active], held[: step + 1, active]))
+        for count in range(1, MAX_HELD + 1):
+            features = np.flatnonzero((held >= 0).sum(0) == count)
+            for step in range(count if len(features) else 0):
+                driver, others = held[step, features] // n_forms, np.delete(held[:count, features], step, 0)
+                fits.put((driver, features), self._fit(sums[features], others), (driver, np.arange(len(features))))
+        return fits
+
+    def _sums(self, residuals: Residuals) -> _Sums:
+        values, observed, columns = residuals.values, residuals.observed, self.columns
+        coefficients = self._bands.coefficients(values)
+        with_terms, squares = band_products(self._terms, coefficients), band_squares(coefficients)
+        slopes, total, column_squares = with_terms.sum(0), squares.sum(0) + 1e-30, np.square(columns)
+        # Sparse counts vary most where they are highest, so errors are weighed by where they fall (White 1980).
+        weighed = column_squares.T @ np.square(values) - 2 * slopes * ((column_squares * columns).T @ values)
+        weighed += np.square(slopes) * column_dots(column_squares, column_squares)[:, None]
+        inflation = (weighed * len(values) / (total - np.square(slopes)).clip(1e-6 * total)).clip(1)
+        misfit, coverage = np.zeros_like(slopes), np.ones_like(slopes)
+        if residuals.spilled is not None:
+            misfit += np.square(SPILL_ERROR * (columns.T @ residuals.spilled))
+            misfit += len(values) * np.square(AMBIENT_ERROR * residuals.ambient_step)  # type: ignore[operator]
+        if observed is not None:
+            coverage = column_squares.T @ observed
+            counts = (self._nuisance.members @ observed).clip(1)
+            for (_, rows), count in zip(levels(self._nuisance.strata), counts, strict=True):
+                coverage -= np.square(columns[rows].T @ observed[rows]) / count
+        return _Sums(with_terms, band_products(self._covariates, coefficients), squares, inflation, misfit, coverage)
+
+    def _fit(self, sums: _Sums, held: np.ndarray) -> DriverFits:
+        """`held` is terms × features."""
+        parts = chunks(held.shape[1], max(_VALUES_AT_ONCE // self._information.size, 1))
+        found = [self._fit_few(sums[part], held[:, part]) for part in parts]
+        return DriverFits(*map(np.hstack, zip(*found, strict=True)))
+
+    def _fit_few(self, sums: _Sums, held: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Work on arrays of spectra × terms × features."""
+        information, scores, squares, log_prior = self._given(sums, held)
+        degrees, shape = self.degrees - len(held), (*self.low.shape, held.shape[1])
+        usable = (information[0] > 1e-3) & (sums.coverage > 1e-3)
+        usable.reshape(shape)[held // shape[1], :, np.arange(shape[2])] = False
+        explained = (np.square(scores) / information / squares[:, None]).clip(0, 1 - 1e-6)
+        base = log_prior - degrees / 2 * np.log(squares, dtype=np.float64)
+        log_posterior = (base - base.max(0)).astype(np.float32)[:, None] - np.log(information) / 2
+        log_posterior = log_posterior - degrees / 2 * np.log1p(-explained)
+        highest = log_posterior.max(0)
+        # The floor avoids subnormal numbers, which are slow.
+        posterior = np.exp((log_posterior - highest).clip(-60))
+        evidence = np.where(usable, highest + np.log(posterior.sum(0)), -np.inf).reshape(shape)
+
+        form = evidence.argmax(1)
+        chosen = np.arange(shape[0])[:, None] * shape[1] + form, np.arange(shape[2])
+        information, scores, explained, posterior = (
+            np.broadcast_to(each, scores.shape)[:, *chosen] for each in (information, scores, explained, posterior)
+        )
+        posterior, slope = posterior / posterior.sum(0), scores / information
+        variance = squares[:, None] * (1 - explained) / information / max(degrees - 2, 1)
+        variance = variance * self._overlap[:, chosen[0]] * sums.inflation[chosen] + sums.misfit[chosen] + 1e-30
+        mean = (posterior * slope).sum(0)
+        error = np.sqrt((posterior * (variance + np.square(slope - mean))).sum(0))
+        beyond_zero = (posterior * special.ndtr(-np.sign(mean) * slope / np.sqrt(variance))).sum(0)
+        statistic = np.abs(mean / error).astype(np.float64)
+        pval = 2 * np.maximum(beyond_zero, special.stdtr(max(degrees, 1), -statistic)).clip(1e-300, 0.4999)
+        log_pval = np.log(-np.expm1(self.n_forms.clip(1)[:, None] * np.log1p(-pval)))
+        unit = np.where(usable[chosen], self.length[chosen[0]] * sums.coverage[chosen], np.nan)
+        log_pval, evidence = np.where(usable[chosen], log_pval, np.nan), evidence.max(1) - self._penalty
+        return form, evidence, mean / unit, error / unit, log_pval, explained[0], information[0]
+
+    def _given(self, sums: _Sums, held: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Give xᵀWx, xᵀWy, yᵀWy and each spectrum's log weight, with covariates and the `held` terms swept out."""
+        scores, by_covariates = self._products(sums.with_terms, sums.with_covariates)
+        whole = self._weights @ sums.squares.astype(np.float32)
+        squares = whole - np.square(by_covariates).sum(1)
+        information, log_prior = self._information[:, :, None], self._log_prior[:, None]
+        swept: list[np.ndarray] = []
+        for term in held:
+            own = slice(None), term, np.arange(len(term))
+            column, _ = self._products(self._among_terms[:, :, term], self._terms_with_covariates[:, :, term])
+            for earlier in swept:
+                column -= earlier * earlier[own][:, None]
+            root = np.sqrt(column[own].clip(1e-12))
+            column /= root[:, None]
+            step = scores[own] / root
+            scores, squares = scores - column * step[:, None], squares - np.square(step)
+            information, log_prior = information - np.square(column), log_prior - np.log(root)
+            swept.append(column)
+        # Below these bounds, what is left is float32's rounding error.
+        information = np.maximum(information, 1e-5 * self._information[:, :, None].clip(1e-12))
+        return information, scores, np.maximum(squares, 1e-6 * whole + 1e-30), log_prior
+
+    def _products(self, with_terms: np.ndarray, with_covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        by_covariates = self._whitened(with_covariates)
+        products = np.tensordot(self._weights, with_terms, 1) - self._by_covariates.transpose(0, 2, 1) @ by_covariates
+        return products, by_covariates
+
+    def _whitened(self, with_covariates: np.ndarray) -> np.ndarray:
+        return self._whitening @ np.tensordot(self._weights, with_covariates, 1)
+
+
+def _spectra(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give spectra × bands of variances in units of the noise, and their log prior. The first has no field."""
+    spectra = [np.ones(len(sizes))]
+    for scale in sizes[::2]:
+        shape = (1 + scale / sizes) ** -SPECTRAL_SLOPE
+        # From a field that is lost in the noise of the coarsest band to one that exceeds it in the finest.
+        spectra += [1 + shape * 3.0**step for step in range(int(np.log(30 / shape[-1]) / np.log(3)) + 1)]
+    prior = np.append(NO_FIELD, np.full(len(spectra) - 1, (1 - NO_FIELD) / (len(spectra) - 1)))
+    return np.array(spectra), np.log(prior)
