@@ -17,13 +17,19 @@ from simvi_mo._utils.arrays import column_dots, cross, demean, indicator
 
 #: The smallest patches have this many cells for each term of their polynomial, or half as many.
 _CELLS_PER_TERM = 4
-#: The coarsest fit has about this many terms, as its eigenvectors cost their cube.
-_COARSE_TERMS = 256
+#: The coarsest fit has up to twice this many terms, as its eigenvectors cost their cube.
+_COARSE_TERMS = 128
 #: And they are found on this many cells for each term.
 _SAMPLED_PER_TERM = 4
 #: Smooth patterns gather in the same third of a samplet band, so two of them overlap more than independent terms would.
 #: Eigenvectors nearly undo that. Both factors were set on fields that were simulated on real cells' positions.
 SAMPLET_OVERLAP, EIGENVECTOR_OVERLAP = 3, 1.4
+#: What a quadratic leaves of a smooth pattern falls with the cube of the patch's area, so by this share a band.
+LEAK = 1 / 8
+#: That remainder is the coarser band's patterns again, in more dimensions. This factor on them was set as those above.
+LEAK_OVERLAP = 1.5
+#: With no more dimensions than this, a band often holds that little by chance.
+_FEW_DIMENSIONS = 16
 
 
 class Bands:
@@ -47,29 +53,47 @@ class Bands:
         for finer in fits:
             self._coarsening.append((fit.T @ finer).tocsr())
             ranks.append((fit := finer).shape[1])
-        self._finest = fit.T.tocsr()
-        #: By band: its scale as the cells in a patch, its dimensions, and the factor on a field's part in a variance.
+        self._coarsening.append(fit.T.tocsr())
+        #: By band: its scale as the cells in a patch, and its dimensions.
         self.sizes = smallest * 2.0 ** np.arange(-1, len(ranks))[::-1]
         self.dimensions = np.diff([0, *ranks, len(piece)])
-        self.overlap = np.repeat([EIGENVECTOR_OVERLAP, SAMPLET_OVERLAP, 1], [len(self._ends), n_levels - 1, 1])
+        self._overlap = np.repeat([EIGENVECTOR_OVERLAP, SAMPLET_OVERLAP, 1], [len(self._ends), n_levels - 1, 1])
 
-    def coefficients(self, values: np.ndarray) -> list[np.ndarray]:
-        """Give, for each band, the fit of it and all coarser ones in an orthonormal basis. The last is `values`."""
-        found = [self._finest @ values, values]
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        """Give the part of `values` in each band, in an orthonormal basis."""
+        details = []
         for step in reversed(self._coarsening):
-            found.insert(0, step @ found[0])
-        rotated = self._rotation.T @ found[0]
-        return [*(rotated[:end] for end in self._ends), *found[1:]]
+            coarser = step @ values
+            details.append(values - step.T @ coarser)
+            values = coarser
+        return [*np.split(self._rotation.T @ values, self._ends[:-1]), *reversed(details)]
+
+    def overlap(self, squares: np.ndarray) -> np.ndarray:
+        """Give the factor on a field's part in the variance of its product with a column, from `band_squares`."""
+        overlap, squares = np.repeat(self._overlap[:, None], squares.shape[1], 1), squares.clip(1e-30)
+        for band in np.flatnonzero(self.dimensions[1:] > _FEW_DIMENSIONS) + 1:
+            leaked = (LEAK * squares[band - 1] / squares[band]).clip(0, 1)
+            inherited = LEAK_OVERLAP * overlap[band - 1] * self.dimensions[band] / max(self.dimensions[band - 1], 1)
+            overlap[band] += leaked * (inherited - overlap[band]).clip(0)
+        return overlap
+
+    def shares(self, axes: sparse.csr_matrix) -> np.ndarray:
+        """Give the sum of squares in each band, of too many columns to make dense."""
+        totals = [axes.power(2).sum()]
+        for step in reversed(self._coarsening):
+            totals.insert(0, (axes := step @ axes).power(2).sum())
+        rotated = np.square(axes.T @ self._rotation).sum(0)
+        return np.append([each.sum() for each in np.split(rotated, self._ends[:-1])], np.diff(totals))
 
 
 def band_products(left: list[np.ndarray], right: list[np.ndarray]) -> np.ndarray:
-    """Give bands × columns × columns from two sets of `Bands.coefficients`."""
-    return np.diff([a.T @ b for a, b in zip(left, right, strict=True)], axis=0, prepend=np.float32(0))
+    """Give bands × columns × columns from two results of `Bands.split`."""
+    return np.stack([a.T @ b for a, b in zip(left, right, strict=True)])
 
 
-def band_squares(coefficients: list[np.ndarray]) -> np.ndarray:
+def band_squares(parts: list[np.ndarray]) -> np.ndarray:
     """Give bands × columns."""
-    return np.diff([column_dots(each, each) for each in coefficients], axis=0, prepend=np.float32(0)).clip(0)
+    return np.stack([column_dots(each, each) for each in parts])
 
 
 def _patches(position: np.ndarray, patch: np.ndarray, limits: np.ndarray) -> Iterator[np.ndarray]:

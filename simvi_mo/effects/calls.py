@@ -48,10 +48,11 @@ def tabulate(
     # At least half of the evidence, on the scale of log p, must have gone with the spill-over.
     spilled = ~significant & (adjust_pvalues(uncorrected, weights) < Q_THRESHOLD) & (pvalues**2 > uncorrected)
     sources = np.append(cohort.problem.identities.kind_names, "")
+    r2_spatial = _share(by_type["effect_squares"], by_type["residual_squares"], np.isfinite(pvalues))
     columns = {
         "n_cells": by_type["n_cells"],
         "n_detected": by_type["n_detected"],
-        "r2_spatial": _share(by_type["effect_squares"], by_type["residual_squares"], np.isfinite(pvalues)),
+        "r2_spatial": r2_spatial,
         "pval": pvalues,
         "qval": qvalues,
         "call": _CALLS[np.select([np.isnan(pvalues), confounded, significant, spilled], range(4), 4)],
@@ -59,7 +60,7 @@ def tabulate(
         "spill_source": sources[np.where(by_type["spill_share"] > 0, by_type["spill_source"], -1)],
         "identity_share": np.where(significant, by_type["identity_share"], np.nan),
         "note": np.array(NOTES, object)[by_type["note"]],
-        **drivers.named(significant & ~confounded),
+        **drivers.named(significant & ~confounded, r2_spatial),
     }
     features, types = cohort.outcome.features, cohort.cell_type.categories
     names = {"feature": features.repeat(len(types)), "cell_type": np.tile(types, len(features))}

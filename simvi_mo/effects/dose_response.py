@@ -9,7 +9,6 @@ from scipy import special
 from simvi_mo._utils.arrays import cross, gram, indicator, level_means, pseudo_inverse
 from simvi_mo.effects.cell_type import CellType
 from simvi_mo.effects.cohort import Cohort
-from simvi_mo.effects.exposures import beyond_own_factor
 from simvi_mo.effects.problem import MIN_CELLS, Problem
 
 
@@ -22,19 +21,23 @@ def binned_response(
     values, rows = ((cohort.outcome.load() - cohort.outcome.centre) / cohort.outcome.scale).astype("f"), own.rows
     left, _ = own.residuals(values[rows], cohort.senders(values))
     outcomes = np.hstack([left.values, left.values + (0 if left.spilled is None else left.spilled)])
+    measured, factor = np.isfinite(values[rows, 0]), np.zeros((own.n_cells, 0), np.float32)
     if problem.exposures:
-        outcomes = beyond_own_factor(outcomes, problem.exposures, problem.driver_names.index(driver), cohort.rows[rows])
-    measured = np.isfinite(values[rows, 0])
+        factor = problem.exposures.own_columns(problem.driver_names.index(driver), cohort.rows[rows])
+        # A cell without the receptor says nothing of the ligand.
+        measured &= (factor > 0).all(1)
     exposure, bins = exposure[cohort.rows[rows]], np.full(own.n_cells, -1)
     bins[measured] = _bins(exposure[measured], n_bins)
 
     members = indicator(bins).toarray()
     shares = members.sum(0) / members.sum()
     # Adjusted like the outcome, so that strata whose exposures differ do not flatten the curve.
-    design = own.nuisance.projected((members - shares.astype("f")) * measured[:, None]) * measured[:, None]
+    design = np.hstack([members, factor])
+    design = own.nuisance.projected((design - design[measured].mean(0)) * measured[:, None]) * measured[:, None]
+    outcomes = (outcomes - outcomes[measured].mean(0)) * measured[:, None]
     inverse = pseudo_inverse(gram(design, design), 1e-5)
     means = inverse @ gram(design, outcomes)
-    centred = np.eye(len(shares)) - shares
+    centred = np.eye(len(shares), design.shape[1]) - np.append(shares, np.zeros(factor.shape[1]))
     blocks = indicator(own.predictors.blocks())
     influence = (blocks.T @ (design * (outcomes[:, :1] - design @ means[:, :1]))) @ (centred @ inverse).T
     margin = special.stdtrit(max(blocks.shape[1] - 1, 1), 0.975) * np.linalg.norm(influence, axis=0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from simvi_mo._utils.arrays import chunks, column_dots, cross, demean, indicator, levels
 from simvi_mo.effects.bands import Bands, band_products, band_squares
@@ -26,8 +26,12 @@ MAX_HELD = 3
 MIN_DISTINCT = 0.3
 #: A type's share among its own neighbours mirrors the others', so it must be this much likelier, in log units.
 OWN_TYPE_PENALTY = 3
+#: The error of the ambient signal is spread over about this many patterns of neighbours, so one driver gets a part.
+AMBIENT_DIRECTIONS = 4
 #: Borders between strata within a piece are modelled for this many. The steps between more pass for a field.
 _MODELLED_STRATA = 16
+#: What a subtraction in float32 leaves below this share is rounding error.
+_ROUNDING = 1e-5
 #: Spectra × terms × features at once, which stays in the processor's cache.
 _VALUES_AT_ONCE = 200_000
 
@@ -91,27 +95,30 @@ class DriverRegression:
         self._bands = bands = Bands(position if position.size else cell_type.predictors.tile[:, None] * 1.0, piece)
         largest = np.argsort(-nuisance.sizes, kind="stable")[:_MODELLED_STRATA]
         borders = orthonormal(demean(indicator(nuisance.strata)[:, largest].toarray(), piece))
-        self._terms = bands.coefficients(self.columns)
-        self._covariates = bands.coefficients(np.hstack([borders, nuisance.axes]))
-        by_strata = [sparse.csr_matrix(each).power(2).sum() for each in bands.coefficients(nuisance.strata_axes())]
-        modelled = band_squares(bands.coefficients(borders)).sum(1)
-        dimensions = (bands.dimensions - np.diff(by_strata, prepend=0) + modelled).clip(0)
+        self._terms = bands.split(self.columns)
+        self._covariates = bands.split(np.hstack([borders, nuisance.axes]))
+        modelled = band_squares(self._covariates)[:, : borders.shape[1]].sum(1)
+        dimensions = (bands.dimensions - bands.shares(nuisance.strata_axes()) + modelled).clip(0)
 
         variance, log_prior = _spectra(bands.sizes)
         self._weights = (1 / variance).astype(np.float32)
-        among_covariates = np.tensordot(1 / variance, band_products(self._covariates, self._covariates), 1)
-        scales, axes = np.linalg.eigh(among_covariates)
+        covariates_by_band = band_products(self._covariates, self._covariates)
+        scales, axes = np.linalg.eigh(np.tensordot(1 / variance, covariates_by_band, 1))
         scales = scales.clip(1e-12)
         self._whitening = (axes / np.sqrt(scales)[:, None]).transpose(0, 2, 1).astype(np.float32)
         self._log_prior = log_prior - (np.log(variance) @ dimensions + np.log(scales).sum(1)) / 2
         self._among_terms = band_products(self._terms, self._terms)
         self._terms_with_covariates = band_products(self._covariates, self._terms)
         self._by_covariates = self._whitened(self._terms_with_covariates)
-        self._information = self._weights @ band_squares(self._terms).astype(np.float32)
-        self._information -= np.square(self._by_covariates).sum(1)
-        by_band = band_squares(self._terms) + 1e-30
-        by_overlap = ((bands.overlap - 1) * (variance - 1) / variance**2) @ by_band / ((1 / variance) @ by_band)
-        self._overlap = (1 + by_overlap).astype(np.float32)
+        by_band = band_squares(self._terms) + np.float32(1e-30)
+        whole = self._weights @ by_band
+        self._information = whole - np.square(self._by_covariates).sum(1)
+        self._least_information = (_ROUNDING * whole + 1e-17)[:, :, None]
+        # A covariate adds its own noise to a smooth term, which would hide how smooth that is.
+        slopes = np.linalg.pinv(covariates_by_band.astype(float), 1e-6, hermitian=True) @ self._terms_with_covariates
+        roomy = bands.dimensions[:, None] > 4 * covariates_by_band.shape[1]
+        overlap = bands.overlap(by_band - roomy * (self._terms_with_covariates * slopes).sum(1))
+        self._overlap = (1 + ((variance - 1) / variance**2) @ (by_band * (overlap - 1)) / whole).astype(np.float32)
 
     @classmethod
     def of(cls, cell_type: CellType) -> DriverRegression | None:
@@ -142,8 +149,8 @@ class DriverRegression:
 
     def _sums(self, residuals: Residuals) -> _Sums:
         values, observed, columns = residuals.values, residuals.observed, self.columns
-        coefficients = self._bands.coefficients(values)
-        with_terms, squares = band_products(self._terms, coefficients), band_squares(coefficients)
+        parts = self._bands.split(values)
+        with_terms, squares = band_products(self._terms, parts), band_squares(parts)
         slopes, total, column_squares = with_terms.sum(0), squares.sum(0) + 1e-30, np.square(columns)
         # Sparse counts vary most where they are highest, so errors are weighed by where they fall (White 1980).
         weighed = column_squares.T @ np.square(values) - 2 * slopes * ((column_squares * columns).T @ values)
@@ -152,13 +159,13 @@ class DriverRegression:
         misfit, coverage = np.zeros_like(slopes), np.ones_like(slopes)
         if residuals.spilled is not None:
             misfit += np.square(SPILL_ERROR * (columns.T @ residuals.spilled))
-            misfit += len(values) * np.square(AMBIENT_ERROR * residuals.ambient_step)  # type: ignore[operator]
+            misfit += len(values) * np.square(AMBIENT_ERROR * residuals.ambient_step) / AMBIENT_DIRECTIONS  # type: ignore[operator]
         if observed is not None:
             coverage = column_squares.T @ observed
             counts = (self._nuisance.members @ observed).clip(1)
             for (_, rows), count in zip(levels(self._nuisance.strata), counts, strict=True):
                 coverage -= np.square(columns[rows].T @ observed[rows]) / count
-        return _Sums(with_terms, band_products(self._covariates, coefficients), squares, inflation, misfit, coverage)
+        return _Sums(with_terms, band_products(self._covariates, parts), squares, inflation, misfit, coverage)
 
     def _fit(self, sums: _Sums, held: np.ndarray) -> DriverFits:
         """`held` is terms × features."""
@@ -167,37 +174,32 @@ class DriverRegression:
         return DriverFits(*map(np.hstack, zip(*found, strict=True)))
 
     def _fit_few(self, sums: _Sums, held: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Work on arrays of spectra × terms × features."""
+        """Work on arrays of spectra × terms × features, and then on the likeliest form of each driver."""
         information, scores, squares, log_prior = self._given(sums, held)
-        degrees, shape = self.degrees - len(held), (*self.low.shape, held.shape[1])
+        degrees, shape = max(self.degrees - len(held), 3), (*self.low.shape, held.shape[1])
         usable = (information[0] > 1e-3) & (sums.coverage > 1e-3)
         usable.reshape(shape)[held // shape[1], :, np.arange(shape[2])] = False
-        explained = (np.square(scores) / information / squares[:, None]).clip(0, 1 - 1e-6)
-        base = log_prior - degrees / 2 * np.log(squares, dtype=np.float64)
-        log_posterior = (base - base.max(0)).astype(np.float32)[:, None] - np.log(information) / 2
-        log_posterior = log_posterior - degrees / 2 * np.log1p(-explained)
-        highest = log_posterior.max(0)
-        # The floor avoids subnormal numbers, which are slow.
-        posterior = np.exp((log_posterior - highest).clip(-60))
-        evidence = np.where(usable, highest + np.log(posterior.sum(0)), -np.inf).reshape(shape)
-
+        posterior, evidence = _posterior(information, scores, squares, log_prior, degrees)
+        evidence = np.where(usable, evidence, -np.inf).reshape(shape)
         form = evidence.argmax(1)
-        chosen = np.arange(shape[0])[:, None] * shape[1] + form, np.arange(shape[2])
-        information, scores, explained, posterior = (
-            np.broadcast_to(each, scores.shape)[:, *chosen] for each in (information, scores, explained, posterior)
-        )
-        posterior, slope = posterior / posterior.sum(0), scores / information
-        variance = squares[:, None] * (1 - explained) / information / max(degrees - 2, 1)
-        variance = variance * self._overlap[:, chosen[0]] * sums.inflation[chosen] + sums.misfit[chosen] + 1e-30
-        mean = (posterior * slope).sum(0)
-        error = np.sqrt((posterior * (variance + np.square(slope - mean))).sum(0))
-        beyond_zero = (posterior * special.ndtr(-np.sign(mean) * slope / np.sqrt(variance))).sum(0)
-        statistic = np.abs(mean / error).astype(np.float64)
-        pval = 2 * np.maximum(beyond_zero, special.stdtr(max(degrees, 1), -statistic)).clip(1e-300, 0.4999)
-        log_pval = np.log(-np.expm1(self.n_forms.clip(1)[:, None] * np.log1p(-pval)))
-        unit = np.where(usable[chosen], self.length[chosen[0]] * sums.coverage[chosen], np.nan)
-        log_pval, evidence = np.where(usable[chosen], log_pval, np.nan), evidence.max(1) - self._penalty
-        return form, evidence, mean / unit, error / unit, log_pval, explained[0], information[0]
+        term = np.arange(shape[0])[:, None] * shape[1] + form
+
+        def chosen(values: np.ndarray) -> np.ndarray:
+            at = term * values.shape[-1] + np.arange(values.shape[-1])
+            return values.reshape(*values.shape[:-2], -1).take(at, -1)
+
+        information, scores, posterior, usable = map(chosen, (information, scores, posterior, usable))
+        posterior /= posterior.sum(0)
+        slope = scores / information
+        variance = np.maximum(squares[:, None] - slope * scores, 1e-6 * squares[:, None]) / information
+        variance *= self._overlap[:, term] * (chosen(sums.inflation) / (degrees - 2))
+        mean, error, pval = _mixture(posterior, slope, variance + (chosen(sums.misfit) + 1e-30), degrees)
+        # Šidák's bound, for the choice among forms.
+        log_pval = np.where(usable, np.log(-np.expm1(self.n_forms.clip(1)[:, None] * np.log1p(-pval))), np.nan)
+        coverage = np.where(usable, chosen(sums.coverage), np.nan)
+        partial_r2 = (np.square(mean) * information[0] / squares[0] / coverage).clip(0, 1 - 1e-6)
+        unit = self.length[term] * coverage
+        return form, evidence.max(1) - self._penalty, mean / unit, error / unit, log_pval, partial_r2, information[0]
 
     def _given(self, sums: _Sums, held: np.ndarray) -> tuple[np.ndarray, ...]:
         """Give xᵀWx, xᵀWy, yᵀWy and each spectrum's log weight, with covariates and the `held` terms swept out."""
@@ -217,9 +219,8 @@ class DriverRegression:
             scores, squares = scores - column * step[:, None], squares - np.square(step)
             information, log_prior = information - np.square(column), log_prior - np.log(root)
             swept.append(column)
-        # Below these bounds, what is left is float32's rounding error.
-        information = np.maximum(information, 1e-5 * self._information[:, :, None].clip(1e-12))
-        return information, scores, np.maximum(squares, 1e-6 * whole + 1e-30), log_prior
+        information = np.maximum(information, self._least_information)
+        return information, scores, np.maximum(squares, _ROUNDING * whole + 1e-30), log_prior
 
     def _products(self, with_terms: np.ndarray, with_covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         by_covariates = self._whitened(with_covariates)
@@ -228,6 +229,35 @@ class DriverRegression:
 
     def _whitened(self, with_covariates: np.ndarray) -> np.ndarray:
         return self._whitening @ np.tensordot(self._weights, with_covariates, 1)
+
+
+def _posterior(
+    information: np.ndarray, scores: np.ndarray, squares: np.ndarray, log_prior: np.ndarray, degrees: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the spectra's relative weights by restricted likelihood, and the log of their sum."""
+    base = log_prior - degrees / 2 * np.log(squares, dtype=np.float64)
+    # In place, as this is where most of the time goes.
+    weights = np.square(scores)
+    weights /= information
+    weights /= -squares[:, None]
+    np.log1p(np.maximum(weights, 1e-6 - 1, out=weights), out=weights)
+    weights *= -degrees / 2
+    weights -= np.log(information) / 2
+    weights += (base - base.max(0)).astype(np.float32)[:, None]
+    weights -= (highest := weights.max(0))
+    # The floor avoids subnormal numbers, which are slow.
+    np.exp(np.maximum(weights, -60, out=weights), out=weights)
+    return weights, highest + np.log(weights.sum(0))
+
+
+def _mixture(weights: np.ndarray, slopes: np.ndarray, variances: np.ndarray, degrees: int) -> tuple[np.ndarray, ...]:
+    """Give the mean, standard deviation and two-sided tail beyond zero of a mixture of normal distributions."""
+    mean = (weights * slopes).sum(0)
+    error = np.sqrt((weights * (variances + np.square(slopes - mean))).sum(0))
+    tail = (weights * special.ndtr(-np.sign(mean) * slopes / np.sqrt(variances))).sum(0)
+    # Never below Student's tail, which the interval uses. Wallace's (1959) transform is ten times as fast as it.
+    normal = np.sqrt((degrees - 0.5) * np.log1p(np.square(mean / error, dtype=np.float64) / degrees))
+    return mean, error, 2 * np.maximum(tail, special.ndtr(-normal)).clip(1e-300, 0.4999)
 
 
 def _spectra(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,8 @@ from simvi_mo.effects.patterns import EVEN_ODDS
 UNEXPLAINED = "unexplained"
 #: The chance that a response to something else is put down to any of a type's neighbours.
 NAMING_LEVEL = 0.01
+#: Among many cells, a neighbour can have a clear effect and still be a trifle beside the response as a whole.
+NAMING_SHARE = 0.1
 
 
 @dataclass
@@ -89,15 +91,17 @@ class Drivers:
     def only(self, pairs: np.ndarray) -> Drivers:
         return replace(self, **{each.name: getattr(self, each.name)[pairs] for each in fields(self)[2:]})
 
-    def named(self, responds: np.ndarray) -> dict[str, np.ndarray]:
-        """Give each response's clearest driver and its direction. All three are types × features."""
+    def named(self, responds: np.ndarray, r2_spatial: np.ndarray) -> dict[str, np.ndarray]:
+        """Give each response's clearest driver and its direction. All arrays are types × features."""
         driver, direction = np.full(responds.shape, -1), np.full(responds.shape, -1)
         for code in np.unique(self.cell_type):
             pairs = np.flatnonzero(self.cell_type == code)
             log_pval = np.nan_to_num(self.log_pval[pairs])
-            best = pairs[log_pval.argmin(0)], np.arange(responds.shape[1])
             # A response to the user's exposures has no other explanation to beat.
-            clear = log_pval.min(0) < (np.log(NAMING_LEVEL / len(pairs)) if self.exposures is None else 0)
+            if self.exposures is None:
+                log_pval *= log_pval < np.log(NAMING_LEVEL / len(pairs))
+                log_pval *= self.partial_r2[pairs] > NAMING_SHARE * r2_spatial[code]
+            best, clear = (pairs[log_pval.argmin(0)], np.arange(responds.shape[1])), log_pval.min(0) < 0
             turns = (self.form[best] == SHAPES.index("peak")) & (self.exposures is not None)
             driver[code] = np.where(clear & responds[code], self.driver[best[0]], -1)
             direction[code] = np.where(driver[code] < 0, -1, (self.effect[best] < 0) + 2 * turns)

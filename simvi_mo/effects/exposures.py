@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.stats import rankdata
 
-from simvi_mo._utils.arrays import column_dots, regress
+from simvi_mo._utils.arrays import column_dots
 from simvi_mo.data.graph import SHELLS
 from simvi_mo.effects.bases import type_shares
-from simvi_mo.effects.nuisance import Nuisance
+from simvi_mo.effects.nuisance import Nuisance, orthonormal
 
 #: An effect is the change between these quantiles of the exposure, which leaves out a type's few odd cells.
 RANGE = (0.05, 0.95)
@@ -35,6 +35,13 @@ class Exposures:
     #: By column: a property of the cell itself that is a factor of the exposure, as its receptor is of a pair's.
     own_factors: dict[int, np.ndarray] = field(default_factory=dict)
 
+    def own_columns(self, number: int, rows: np.ndarray) -> np.ndarray:
+        """Give what one exposure must be adjusted for in these cells: a curve of its own factor, if it has one."""
+        if number not in self.own_factors:
+            return np.zeros((len(rows), 0), np.float32)
+        own = np.nan_to_num(self.own_factors[number][rows])
+        return np.column_stack([own > 0, np.sqrt(own), own]).astype(np.float32)
+
 
 @dataclass(frozen=True, eq=False)
 class Terms:
@@ -49,6 +56,8 @@ class Terms:
     high: np.ndarray
     #: The driver that is these cells' own type, if any.
     own_type: int = -1
+    #: By driver: see `Exposures.own_columns`.
+    own_columns: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def met(cls, values: np.ndarray, low: np.ndarray, high: np.ndarray, own_type: int = -1) -> Terms:
@@ -59,6 +68,10 @@ class Terms:
         """Give cells × terms without the nuisance, and 0 for a term of which it leaves only rounding error."""
         raw = self.values.reshape(len(self.values), -1)
         columns = nuisance.projected(raw)
+        for driver, own in zip(self.drivers, np.hsplit(columns, len(self.drivers) or 1), strict=False):
+            if driver in self.own_columns:
+                axes = orthonormal(nuisance.projected(self.own_columns[driver]))
+                own -= axes @ (axes.T @ own)
         columns *= column_dots(columns, columns) > 1e-4 * len(raw) * raw.var(0) + 1e-6
         return columns
 
@@ -95,17 +108,8 @@ def exposure_terms(exposures: Exposures, rows: np.ndarray) -> Terms:
             if first != last and abs(step := forms[form][stops[form]] - forms[form][first]) > 0:
                 values[:, at, form] = forms[form] / step
                 low[at, form], high[at, form] = given[first], given[stops[form]]
-        values[:, at] = beyond_own_factor(values[:, at], exposures, at, rows)
-    return Terms.met(values, low, high)
-
-
-def beyond_own_factor(values: np.ndarray, exposures: Exposures, number: int, rows: np.ndarray) -> np.ndarray:
-    """Remove from `values` what the cells' own factor in one exposure predicts, if it has one."""
-    if number not in exposures.own_factors:
-        return values
-    own = np.nan_to_num(exposures.own_factors[number][rows])
-    design = np.column_stack([np.ones(len(rows)), own > 0, np.sqrt(own), own])
-    return (values - design @ regress(design, values)).astype(np.float32)
+    factors = {at: exposures.own_columns(at, rows) for at in exposures.own_factors}
+    return replace(Terms.met(values, low, high), own_columns=factors)
 
 
 def _ends(exposure: np.ndarray) -> list[int]:
