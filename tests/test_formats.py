@@ -56,6 +56,17 @@ def test_effects_of_version_1_have_no_rows_by_type_and_can_be_saved_again(tmp_pa
 
 
 @each_version
+def test_effects_give_their_drivers_or_ask_to_be_estimated_again(folder):
+    effects, expected = smo.load_effects(folder / "effects.safetensors"), np.load(folder / "expected.npz")
+    if "drivers" in expected:
+        np.testing.assert_allclose(effects.drivers()[["effect", "lower", "qval"]], expected["drivers"])
+    else:
+        assert set(effects.by_type["driver"]) <= {""}
+        with pytest.raises(smo.InputError, match="Run spatial_effects again"):
+            effects.drivers()
+
+
+@each_version
 def test_an_annotated_file_still_gives_effects(folder):
     stored = smo.io.read(folder / "annotated.h5mu")
     effects = smo.spatial_effects(stored, "protein")
@@ -139,4 +150,5 @@ if __name__ == "__main__":
     effects.save(folder / "effects.safetensors")
     smo.io.write(mdata, folder / "annotated.h5mu")
     expected = {"values": effects.values(), "by_archetype": effects.by_archetype()[["effect", "lower"]]}
+    expected["drivers"] = effects.drivers()[["effect", "lower", "qval"]]
     np.savez(folder / "expected.npz", pval=effects.table["pval"], positivity=effects.positivity, **expected)

@@ -81,13 +81,12 @@ class _TypeInSamples:
                 spread, count = column_dots(columns, columns)[:, None], np.full(n_features, len(values))
             else:
                 spread, count = np.square(columns).T @ residuals.observed[rows], residuals.observed[rows].sum(0)
-            enough = count >= MIN_CELLS
-            met = (spread > self._least) & enough
+            met = np.broadcast_to(spread > self._least, (len(spread), n_features))
             scores[code, self.drivers] = (columns.T @ values * met).reshape(shape)
             information[code, self.drivers] = (spread * met).reshape(shape)
-            along[code], grams[code] = treatment.T @ values * enough, gram(treatment, treatment)
+            along[code], grams[code] = treatment.T @ values, gram(treatment, treatment)
             sizes[code] = len(values)
-            squares[code], counts[code] = column_dots(values, values) * enough, count * enough
+            squares[code], counts[code] = column_dots(values, values), count
         return _Products(scores, information, along, grams, squares, counts, sizes)
 
 
@@ -137,7 +136,7 @@ def _then_total(types: list[_TypeInSamples], values: np.ndarray, senders: Sender
 def _by_driver(sums: _Products, drivers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give each driver's slopes in the form that stands out most."""
     scores, information = sums.scores[:, drivers], sums.information[:, drivers]
-    slopes = scores / np.where(information > 0, information, np.nan)
+    slopes = scores / np.where((information > 0) & (sums.counts >= MIN_CELLS)[:, None, None], information, np.nan)
     strength = _above_noise(slopes * scores / _noise(sums)[:, None, None], 0)
     form = strength.argmax(1)[:, None]
     return np.take_along_axis(slopes, form[None], 2)[:, :, 0], strength.max(1)
@@ -148,7 +147,7 @@ def _along_treatment(sums: _Products) -> tuple[np.ndarray, np.ndarray]:
 
     A slope would not do: the treatment is read from neighbours, so it too varies more where effects are stronger.
     """
-    counts = np.where(sums.counts > 0, sums.counts, np.nan)
+    counts = np.where(sums.counts >= MIN_CELLS, sums.counts, np.nan)
     scores = np.nan_to_num(sums.along / np.sqrt(counts * _noise(sums))[:, None])
     direction = np.take_along_axis(scores, np.square(scores).sum(1).argmax(0)[None, None], 0)[0]
     for _ in range(_POWER_ITERATIONS):

@@ -79,7 +79,7 @@ class DriverRegression:
 
     def __init__(self, cell_type: CellType, terms: Terms) -> None:
         nuisance, geometry = cell_type.nuisance, cell_type.cohort.geometry
-        position, piece = geometry.position[cell_type.rows], cross(geometry.piece[cell_type.rows])
+        position, piece = geometry.layout[cell_type.rows], cross(geometry.piece[cell_type.rows])
         self.drivers, self.low, self.high, self._nuisance = terms.drivers, terms.low, terms.high, nuisance
         self.degrees = nuisance.degrees - 1
         self._penalty = OWN_TYPE_PENALTY * (terms.drivers == terms.own_type)[:, None]
@@ -91,8 +91,7 @@ class DriverRegression:
         self.columns /= self.length
         self.n_forms = live.reshape(terms.low.shape).sum(1)
 
-        # Without coordinates, the order of the tiles still says which cells lie together.
-        self._bands = bands = Bands(position if position.size else cell_type.predictors.tile[:, None] * 1.0, piece)
+        self._bands = bands = Bands(position, piece)
         largest = np.argsort(-nuisance.sizes, kind="stable")[:_MODELLED_STRATA]
         borders = orthonormal(demean(indicator(nuisance.strata)[:, largest].toarray(), piece))
         self._terms = bands.split(self.columns)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from simvi_mo._utils.arrays import cross, demean, inverse_map, level_means
 from simvi_mo.data.graph import SHELLS, Neighbours, from_coordinates
@@ -18,6 +19,8 @@ N_TOUCHING = 10
 _LATTICE_RATIO = 1.15
 #: As a standard deviation in pitches: a layer about two cells deep.
 _MIN_THICKNESS = 0.5
+#: Steps are whole numbers, and this many means over neighbours wear their stairs down.
+_SMOOTHING_ROUNDS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,26 @@ class Geometry:
         renumbered = np.append(inverse_map(rows, len(self.piece)), -1).astype(np.int32)
         nearest = renumbered[self.nearest[rows]]
         return Geometry(nearest, self.distance[rows], self.piece[rows], self.position[rows], self.lattice)
+
+    @cached_property
+    def layout(self) -> np.ndarray:
+        """`position` or, without coordinates, two axes from the graph's steps to far-apart cells (FastMap)."""
+        if self.position.size:
+            return self.position
+        graph = by_neighbour(self.nearest[:, : SHELLS[1]], np.ones(1), len(self.piece))
+        part = connected_components(graph, directed=False)[1]
+
+        def from_farthest(steps: np.ndarray) -> np.ndarray:
+            ends = pd.Series(steps).groupby(part).idxmax()
+            return dijkstra(graph, directed=False, indices=ends, unweighted=True, min_only=True)
+
+        first = from_farthest(from_farthest(np.zeros(len(part))))
+        second = from_farthest(first)
+        third = from_farthest(np.minimum(first, second))
+        layout = np.column_stack([first**2 - second**2, third**2 - from_farthest(third) ** 2])
+        for _ in range(_SMOOTHING_ROUNDS):
+            layout = (layout + graph @ layout) / (1 + graph.getnnz(1))[:, None]
+        return layout
 
 
 def by_neighbour(nearest: np.ndarray, weights: np.ndarray, n_columns: int) -> sparse.csr_matrix:

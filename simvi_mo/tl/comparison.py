@@ -69,6 +69,7 @@ def compare(
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.effects.by_sample import sample_effects
+    from simvi_mo.effects.problem import MIN_CELLS
     from simvi_mo.tl.earlier import repeated_problem
 
     require_effects(effects)
@@ -96,6 +97,11 @@ def compare(
         tests = _tests(found, is_group, paired=len(first) > n_patients)
         blocks.append(pd.DataFrame(_every_row(tests) if by_type else _clearest_row(tests)))
     table = pd.concat(blocks, ignore_index=True)
+    if table["pval"].isna().all():
+        raise InputError(
+            f"Nothing can be compared: each condition needs two values of obs[{sample_key!r}] with {MIN_CELLS} tested "
+            "cells whose surroundings vary. Use more cells, or larger samples."
+        )
     table.insert(0, "feature", effects.features.repeat(len(table) // len(effects.features)))
     before, after = table["effect_reference"], table["effect_group"]
     table = table.assign(

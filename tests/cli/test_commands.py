@@ -109,6 +109,24 @@ def test_a_run_writes_results_that_agree_with_each_other(finished):
     assert {*json.loads((finished / "simvi_mo_files.json").read_text()), "simvi_mo_files.json"} == {*contents(finished)}
 
 
+def test_an_exposure_is_tested_drawn_and_controlled(source, tmp_path):
+    adata = smo.io.read(source)
+    adata.obs["dose"] = adata.obsm["true_causes"][:, 2]
+    smo.io.write(adata, tmp_path / "in.h5ad")
+    options = ["--library-key", "section", "--exposure", "dose", "--shuffled-control", *BRIEF]
+    assert call("run", tmp_path / "in.h5ad", "-o", tmp_path / "out", *options) == 0
+    rows = smo.io.read_table(tmp_path / "out" / "effects_rna.drivers.csv")
+    assert set(rows["driver"]) == {"dose"}
+    assert (adata.var["true_cause"][rows["feature"]] == "contact").mean() > 0.7
+    assert "at each level of the exposure" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+@pytest.mark.usefixtures("no_fitting")
+@pytest.mark.parametrize(("exposure", "says"), [("dose", "'dose' is not in obs"), ("gene1->gene99", "Spell each")])
+def test_a_wrong_exposure_is_refused_before_the_fit(source, tmp_path, refused, exposure, says):
+    refused("run", source, "-o", tmp_path, "--exposure", exposure, says=says)
+
+
 @pytest.mark.usefixtures("no_plots")
 def test_layers_tables_and_backed_input_give_the_same_fit(source, finished, tmp_path):
     adata = smo.io.read(source)

@@ -160,7 +160,7 @@ def test_places_are_drawn_after_the_matrix_is_gone(adata, fx):
 
 def test_intervals_are_those_of_by_group(adata, fx):
     (ax,) = smo.pl.effect_by_group(adata, fx, "gene1", groupby="section", archetype="A2").axes
-    expected = fx.by_group(adata.obs["section"], ["gene1"]).query("archetype == 'A2'")
+    expected = fx.by_group("section", ["gene1"]).query("archetype == 'A2' and note == ''")
     drawn = sorted((line[0, 1], *line[:, 0]) for lines in ax.collections for line in lines.get_segments())
     np.testing.assert_allclose(np.array(drawn)[:, 1:], expected[["lower", "upper"]])
 

@@ -131,6 +131,30 @@ def test_the_workflow_links_the_planted_motif_to_genes(mdata, effects, sources, 
     np.testing.assert_allclose(links["target_qval"], expression["qval"].reindex(targets))
 
 
+def test_the_workflow_starts_from_one_types_response_to_an_exposure(mdata, sources, tmp_path):
+    causes = pd.DataFrame(np.asarray(mdata["atac"].obsm["true_causes"]), mdata.obs_names, ["field", "chromatin"])
+    mdata["rna"].var_names = ["Ctcf", *mdata["rna"].var_names[1:]]
+    mdata.obs["lineage"] = np.where(mdata.obs["cell_type"] == "macrophage", "myeloid", "other")
+    options = {"by": "lineage", "covariates": "cell_type", "exposure": causes}
+    effects = smo.spatial_effects(mdata, "atac:X_lsi", **options)
+    found = smo.tl.regulatory_workflow(mdata, effects, cell_type="other", driver="chromatin", **sources)
+
+    expected = smo.spatial_effects(mdata, "atac", **options).drivers()
+    expected = expected.query("cell_type == 'other' and driver == 'chromatin'").set_index("feature")
+    high = found.peaks.query("group == 'high'").set_index("peak").loc[expected.index]
+    np.testing.assert_allclose(high[["effect", "pval"]], expected[["effect", "pval"]], rtol=1e-3)
+    assert (mdata["atac"].var["true_cause"][high.index[high["qval"] < 0.05]] == "chromatin").mean() > 0.8
+    assert found.motifs.sort_values("pval")["motif"].iloc[0] == CTCF
+    assert (found.links["peak_effect"] > 0).all()
+    assert found.links["factor_effect"].notna().any()
+    assert found.states.notna().equals(mdata.obs["lineage"] == "other")
+    assert "state" not in mdata.obs
+    smo.report.write(mdata, effects, tmp_path / "report.html", regulation=found)
+    assert "a response to chromatin around other" in (tmp_path / "report.html").read_text("utf-8")
+    with pytest.raises(InputError, match="the drivers that 'other' meets"):
+        smo.tl.regulatory_workflow(mdata, effects, cell_type="other", driver="myeloid", **sources)
+
+
 def test_the_workflow_says_why_it_found_nothing(inert, sources):
     found = smo.tl.regulatory_workflow(inert[0].copy(), inert[1], n_states=2, **sources)
     assert found.motifs.empty

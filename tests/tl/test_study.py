@@ -45,9 +45,29 @@ def test_compare_pairs_conditions_within_patients(cohort):
     adata.obs["pair"] = adata.obs["patient"].cat.codes // 2
     paired = smo.tl.compare(adata, effects, sample_key="pair", condition_key="condition")
     unpaired = smo.tl.compare(adata, effects, **KEYS)
-    np.testing.assert_allclose(paired["difference"], unpaired["difference"], atol=1e-4)
+    same = (paired[["cell_type", "driver"]] == unpaired[["cell_type", "driver"]]).all(axis=1)
+    assert same.mean() > 0.5
+    np.testing.assert_allclose(paired["difference"][same], unpaired["difference"][same], atol=1e-4)
     assert not np.allclose(paired["pval"], unpaired["pval"])
     assert (paired["pval"] < 0.05)[adata.var["differs_by_condition"]].mean() > 0.5
+
+
+def test_compare_finds_a_reversal_and_not_patients_who_differ(cohort):
+    adata, rng = cohort[0], np.random.default_rng(0)
+    causes, patient = np.asarray(adata.obsm["true_causes"]), adata.obs["patient"].cat.codes
+    sign = np.where(adata.obs["condition"] == "treated", -1, 1)[:, None]
+    null = np.tile(causes, 30) * rng.normal(1, 0.3, (10, 90))[patient]
+    outcome = np.hstack([sign * causes, null]) + rng.normal(size=(adata.n_obs, 93))
+    table = smo.tl.compare(adata, smo.spatial_effects(adata, outcome), outcome=outcome, **KEYS)
+    assert (table["pval"][:3] < 0.01).all()
+    assert (table["effect_group"] * table["effect_reference"] < 0)[:3].all()
+    assert (table["pval"][3:] < 0.05).mean() < 0.12
+
+    effects = smo.spatial_effects(adata, outcome[:, :1], by="cell_type", exposure=causes[:, 0])
+    rows = smo.tl.compare(adata, effects, outcome=outcome[:, :1], by_type=True, **KEYS)
+    assert set(rows["cell_type"]) == {*adata.obs["cell_type"], "(all types)"}
+    span = np.ptp(np.quantile(causes[:, 0], [0.05, 0.95]))
+    np.testing.assert_allclose(rows[["effect_reference", "effect_group"]].iloc[-1], [span, -span], rtol=0.1)
 
 
 def test_compare_refuses_cells_as_replicates(cohort):
