@@ -142,7 +142,8 @@ def intervals(seeds):
         found, true = (
             smo.effects.estimate(y, *latents, **options).by_group(kinds.array) for y in (exact + noise, exact)
         )
-        covered = true["effect"].fillna(0).between(found["lower"], found["upper"])
+        found = found.dropna(subset="effect")
+        covered = true["effect"][found.index].fillna(0).between(found["lower"], found["upper"])
         runs.append({"coverage": covered.mean(), "of_responsive": covered[truth[found["feature"]]].mean()})
     show_means(runs, study="intervals")
 
