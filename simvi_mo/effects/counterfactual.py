@@ -38,7 +38,7 @@ def predicted_changes(
             )
             used = np.flatnonzero((drivers.form[pair, columns] == form) & (sizes != 0))
             changes[:, used] += np.outer(new - old, sizes[used])
-    estimated = np.isin(involved, drivers.driver[own[drivers.n_forms[own] > 0]])
+    estimated = np.isin(involved, drivers.driver[own[drivers.multiplicity[own].any(1)]])
     changes[~_supported(before[SHELLS[1]], after[SHELLS[1]], estimated)] = np.nan
     changes[:, np.isnan(drivers.log_pval[np.ix_(own, columns)]).all(0)] = np.nan
     return changes

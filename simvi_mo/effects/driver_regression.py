@@ -89,7 +89,9 @@ class DriverRegression:
         #: The length of each term in units of its range. `columns` have length 1.
         self.length = np.where(live, np.sqrt(squares), np.inf).astype(np.float32)
         self.columns /= self.length
-        self.n_forms = live.reshape(terms.low.shape).sum(1)
+        #: Drivers × forms: among how many forms of like odds it is chosen. All 0 for a driver that is not tested.
+        self.multiplicity = (live.reshape(terms.low.shape) @ terms.odds)[:, None] / terms.odds
+        self._log_odds = np.log(terms.odds)[:, None]
 
         self._bands = bands = Bands(position, piece)
         largest = np.argsort(-nuisance.sizes, kind="stable")[:_MODELLED_STRATA]
@@ -125,7 +127,7 @@ class DriverRegression:
         if not cell_type.large_enough or not len((terms := cell_type.terms()).drivers):
             return None
         regression = cls(cell_type, terms)
-        return regression if regression.n_forms.any() else None
+        return regression if regression.multiplicity.any() else None
 
     def __call__(self, residuals: Residuals) -> DriverFits:
         """Estimate each driver with the clearest others held fixed, which are found one by one."""
@@ -179,7 +181,7 @@ class DriverRegression:
         usable = (information[0] > 1e-3) & (sums.coverage > 1e-3)
         usable.reshape(shape)[held // shape[1], :, np.arange(shape[2])] = False
         posterior, evidence = _posterior(information, scores, squares, log_prior, degrees)
-        evidence = np.where(usable, evidence, -np.inf).reshape(shape)
+        evidence = np.where(usable, evidence, -np.inf).reshape(shape) + self._log_odds
         form = evidence.argmax(1)
         term = np.arange(shape[0])[:, None] * shape[1] + form
 
@@ -194,7 +196,7 @@ class DriverRegression:
         variance *= self._overlap[:, term] * (chosen(sums.inflation) / (degrees - 2))
         mean, error, pval = _mixture(posterior, slope, variance + (chosen(sums.misfit) + 1e-30), degrees)
         # Šidák's bound, for the choice among forms.
-        log_pval = np.where(usable, np.log(-np.expm1(self.n_forms.clip(1)[:, None] * np.log1p(-pval))), np.nan)
+        log_pval = np.where(usable, np.log(-np.expm1(self.multiplicity.clip(1).take(term) * np.log1p(-pval))), np.nan)
         coverage = np.where(usable, chosen(sums.coverage), np.nan)
         partial_r2 = (np.square(mean) * information[0] / squares[0] / coverage).clip(0, 1 - 1e-6)
         unit = self.length[term] * coverage

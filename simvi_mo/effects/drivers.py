@@ -29,14 +29,14 @@ class Drivers:
     names: list[str]
     #: Tested cells × the user's exposures; None if the drivers are the neighbours' types.
     exposures: np.ndarray | None
-    #: By pair: the codes of its type and driver, the forms that were tried, and the residual degrees of freedom.
+    #: By pair: the codes of its type and driver, and the residual degrees of freedom.
     cell_type: np.ndarray
     driver: np.ndarray
-    n_forms: np.ndarray
     degrees: np.ndarray
-    #: Pairs × forms: the range of the exposure.
+    #: Pairs × forms: the range of the exposure, and `DriverRegression.multiplicity`.
     low: np.ndarray
     high: np.ndarray
+    multiplicity: np.ndarray
     #: Pairs × features, as in `DriverFits`, in units of each feature's scale and NaN where untested.
     form: np.ndarray
     effect: np.ndarray
@@ -49,15 +49,15 @@ class Drivers:
         """`fits` stacks what `fit_drivers` gave for each type."""
         problem = cohort.problem
         pairs = [
-            (code, driver, each.n_forms[at], each.degrees, each.low[at], each.high[at])
+            (code, driver, each.degrees, each.low[at], each.high[at], each.multiplicity[at])
             for code, each in enumerate(regressions)
             for at, driver in enumerate(each.drivers if each else [])
             if each
         ]
-        codes = np.array([pair[:4] for pair in pairs], int).reshape(-1, 4).T
-        ranges = np.array([pair[4:] for pair in pairs]).swapaxes(0, 1) if pairs else np.zeros((2, 0, 0))
+        codes = np.array([pair[:3] for pair in pairs], int).reshape(-1, 3).T
+        by_form = np.array([pair[3:] for pair in pairs]).swapaxes(0, 1) if pairs else np.zeros((3, 0, 0))
         exposures = problem.exposures.values[cohort.tested] if problem.exposures else None
-        return cls(problem.driver_names, exposures, *codes, *ranges, **fits)
+        return cls(problem.driver_names, exposures, *codes, *by_form, **fits)
 
     def table(
         self, columns: np.ndarray, features: pd.Index, scale: np.ndarray, types: pd.Index, level: float
@@ -70,7 +70,10 @@ class Drivers:
         effect, error = self.effect[where] * scale[where[1]], self.error[where] * scale[where[1]]
         cohens_f2 = r2 / (1 - r2)
         # As wide as it takes to hold for every form at once, since the data chose one.
-        margin = special.stdtrit(self.degrees, (1 + level ** (1 / self.n_forms.clip(1))) / 2)[pair] * error
+        margin = (
+            special.stdtrit(self.degrees[:, None], (1 + level ** (1 / self.multiplicity.clip(1))) / 2)[pair, form]
+            * error
+        )
         table = {
             "feature": features[where[1]],
             "cell_type": types[self.cell_type[pair]],

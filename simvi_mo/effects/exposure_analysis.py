@@ -16,8 +16,7 @@ from simvi_mo.errors import InputError
 class ExposureAnalysis(BlockAnalysis):
     def __init__(self, cohort: Cohort, learner: Any, seed: int) -> None:
         super().__init__(cohort, learner, seed)
-        met = {at for each in self.regressions if each for at in each.drivers[each.n_forms > 0]}
-        if not met:
+        if not any(self.regressions):
             raise InputError(
                 f"The exposure {cohort.problem.driver_names[0]!r} does not vary among cells of one type, library, "
                 "piece of tissue and level of the covariates. For a property of whole samples, use tl.compare."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,6 +23,8 @@ MIN_MEETING = 5
 SHARE_FORMS = tuple((reach, power) for reach in SHELLS for power in (0.5, 1))
 #: The forms of a given exposure. All but the first go by ranks, and so hold for any unit or transform.
 SHAPES = ("linear", "rank", "early", "late", "peak")
+#: Their prior odds: a steady trend is commonest, and then a response that fades with distance.
+SHAPE_ODDS = (3, 3, 2, 1, 1)
 #: An early or late response falls to 1/e within this share of the cells, as one near a border does.
 _DECAY = 0.15
 
@@ -54,15 +57,19 @@ class Terms:
     #: Drivers × forms, in the exposure's unit.
     low: np.ndarray
     high: np.ndarray
+    #: By form.
+    odds: np.ndarray
     #: The driver that is these cells' own type, if any.
     own_type: int = -1
     #: By driver: see `Exposures.own_columns`.
     own_columns: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def met(cls, values: np.ndarray, low: np.ndarray, high: np.ndarray, own_type: int = -1) -> Terms:
+    def met(
+        cls, values: np.ndarray, low: np.ndarray, high: np.ndarray, odds: Sequence[int], own_type: int = -1
+    ) -> Terms:
         drivers = np.flatnonzero(values.any((0, 2)))
-        return cls(drivers, values[:, drivers], low[drivers], high[drivers], own_type)
+        return cls(drivers, values[:, drivers], low[drivers], high[drivers], np.array(odds), own_type)
 
     def adjusted(self, nuisance: Nuisance) -> np.ndarray:
         """Give cells × terms without the nuisance, and 0 for a term of which it leaves only rounding error."""
@@ -86,7 +93,7 @@ def neighbour_terms(neighbour_types: np.ndarray, n_types: int, own_type: int) ->
         for form in (at for at, (own, _) in enumerate(SHARE_FORMS) if own == reach):
             low[:, form], high[:, form] = ends
             values[:, :, form] = share_dose(shares, low[:, form], high[:, form], SHARE_FORMS[form][1])
-    return Terms.met(values, low, high, own_type)
+    return Terms.met(values, low, high, [1] * len(SHARE_FORMS), own_type)
 
 
 def share_dose(shares: np.ndarray, low: np.ndarray, high: np.ndarray, power: float) -> np.ndarray:
@@ -109,7 +116,7 @@ def exposure_terms(exposures: Exposures, rows: np.ndarray) -> Terms:
                 values[:, at, form] = forms[form] / step
                 low[at, form], high[at, form] = given[first], given[stops[form]]
     factors = {at: exposures.own_columns(at, rows) for at in exposures.own_factors}
-    return replace(Terms.met(values, low, high), own_columns=factors)
+    return replace(Terms.met(values, low, high, SHAPE_ODDS), own_columns=factors)
 
 
 def _ends(exposure: np.ndarray) -> list[int]:

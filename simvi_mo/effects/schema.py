@@ -24,8 +24,8 @@ _PATTERN = Schema(Pattern, "start", "stop", "spacing", "basis", "features", "coe
 _PATTERNS = Schema(Patterns, Field("parts", list_of(_PATTERN)), "position", "piece", "strata")
 _ARCHETYPE_EFFECTS = Schema(ArchetypeEffects, "slopes", "variance", "covariance", "classes", "usual", "typical")
 _DRIVERS = Schema(
-    Drivers, "names", "exposures", "cell_type", "driver", "n_forms", "degrees", "low", "high", "form", "effect",
-    "error", "log_pval", "partial_r2",
+    Drivers, "names", "exposures", "cell_type", "driver", "degrees", "low", "high", "multiplicity", "form",
+    "effect", "error", "log_pval", "partial_r2",
 )  # fmt: skip
 # As pairs, so that no column's name is taken for one of the archive's own keys.
 _LABELS = Codec(
