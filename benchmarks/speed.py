@@ -181,6 +181,12 @@ def _features(n_cells, seed):
             "attention": lambda: model.attention(mdata),
             "niches": lambda: smo.tl.niches(mdata),
             "by_group": lambda: effects.by_group(mdata.obs["cell_type"]),
+            "drivers": effects.drivers,
+            "counterfactual": lambda: smo.tl.counterfactual(mdata, effects, {"group 1": "group 2"}),
+            "describe": lambda: smo.tl.describe(mdata, effects),
+            "exposure": lambda: smo.spatial_effects(
+                mdata, "rna", exposure=smo.tl.distance_to(mdata, {"cell_type": "macrophage"})
+            ),
             "states": lambda: smo.tl.states(mdata, effects),
             "compare": lambda: smo.tl.compare(mdata, effects, sample_key="patient", condition_key="condition"),
             "control": lambda: smo.tl.shuffled_control(mdata, "rna"),
