@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -243,9 +243,11 @@ class Effects:
     def save(self, path: PathLike) -> None:
         """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is.
 
-        It holds the cells' names, positions and exposures, and the obs columns of labels.
+        It holds the cells' names, positions and exposures. Of obs, it holds only the labels that `fit` or
+        `spatial_effects` was given by name, as the others may say more about patients than you mean to share.
         """
-        write_archive(path, "effects", _SCHEMA.dump(self))
+        named = {key: self._labels[key] for key in self.params.get("label_columns", [])}
+        write_archive(path, "effects", _SCHEMA.dump(replace(self, _labels=named)))
 
     def _effects(self, rows: np.ndarray, columns: np.ndarray, loadings: np.ndarray) -> np.ndarray:
         """Give the effects on `columns`, times a number for each or a matrix with a row for each."""
@@ -262,7 +264,7 @@ class Effects:
 
     def _column(self, key: str) -> pd.Categorical:
         if key not in self._labels:
-            where = "the obs columns of labels that the data had when these effects were estimated"
+            where = "the obs columns of labels that these effects hold"
             raise not_found(key, where, self._labels, f"Or pass data.obs[{key!r}], or for cells a mask made from it.")
         return self._labels[key]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simvi_mo._utils.clustering import leiden_of_sample
@@ -89,14 +89,17 @@ def spatial_effects(
     if mode != "shrunk":
         problem.spatial = fitted.spatial
         problem.cluster = leiden_of_sample(fitted.intrinsic, POSITIVITY_RESOLUTION, seed)
-    params = {"outcome": chosen.name, "by": by, "covariates": list(adjusted_for), "fit_key": fit_key}
+    params: dict[str, Any] = {"outcome": chosen.name, "by": by, "covariates": list(adjusted_for), "fit_key": fit_key}
+    labels = label_columns(data)
+    named = {by, *adjusted_for, *(cells if isinstance(cells, Mapping) else ()), *vars(fitted.keys).values()}
+    params |= {"exposure": exposures and exposures.names, "label_columns": [key for key in labels if key in named]}
     return solve(
         problem,
-        params | {"exposure": exposures and exposures.names},
+        params,
         mode=mode,
         n_archetypes=n_archetypes,
         positivity_filter=positivity_filter,
         learner=learner,
         seed=seed,
-        labels=label_columns(data),
+        labels=labels,
     )

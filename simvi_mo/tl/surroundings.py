@@ -240,8 +240,8 @@ def _quantity(
     prefix, _, rest = of.partition(":")
     in_obs = of in access.obs_keys(data) or (prefix in available and rest in available[prefix].obs)
     if modality is None and in_obs and not holders:
-        column = access.obs_column(data, of).infer_objects().convert_dtypes(convert_integer=False)
-        if column.dtype.kind not in "biuf":
+        column = access.obs_column(data, of).infer_objects()
+        if column.dtype.kind not in "biuf" and pd.api.types.infer_dtype(column) != "boolean":
             raise InputError(f"obs[{of!r}] is not numeric. For the share of one of its values, give {{{of!r}: value}}.")
         return column.to_numpy(np.float64, na_value=np.nan)
     if modality is not None:

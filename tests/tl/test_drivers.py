@@ -231,15 +231,17 @@ def test_the_dose_response_curve_shows_a_bend(adata, doses, exposed):
     plt.close(ax.figure)
 
 
-def test_cells_and_labels_are_chosen_alike_everywhere_and_after_saving(adata, outcome, fx, tmp_path):
+def test_cells_and_labels_are_chosen_alike_everywhere_and_only_named_ones_are_saved(adata, outcome, fx, tmp_path):
     fx.save(tmp_path / "fx")
     left, stored = adata.obs["side"] == "left", smo.load_effects(tmp_path / "fx")
     pd.testing.assert_frame_equal(stored.drivers(), fx.drivers())
-    pd.testing.assert_frame_equal(stored.values(cells={"side": "left"}), fx.values()[left])
+    pd.testing.assert_frame_equal(fx.values(cells={"side": "left"}), fx.values()[left])
     expected = fx.by_group(adata.obs["type"].where(left), "rises")
-    pd.testing.assert_frame_equal(stored.by_group("type", "rises", cells={"side": "left"}), expected)
-    with pytest.raises(InputError, match=r"data.obs\['later'\]"):
-        stored.by_group("later")
+    pd.testing.assert_frame_equal(fx.by_group("type", "rises", cells={"side": "left"}), expected)
+    pd.testing.assert_frame_equal(stored.by_group("type", "rises", cells=left), expected)
+    assert b"left" not in (tmp_path / "fx").read_bytes()
+    with pytest.raises(InputError, match=r"data.obs\['side'\]"):
+        stored.by_group("side")
 
     only = smo.spatial_effects(adata, outcome[["rises"]], cells={"type": "A", "side": ["left"]})
     assert only.by_type[["cell_type", "driver"]].to_numpy().tolist() == [["A", "B"]]
