@@ -42,6 +42,11 @@ def select(index: pd.Index, chosen: Any, what: str) -> np.ndarray:
     return np.bincount(positions(index, chosen, what), minlength=len(index)) > 0
 
 
+def holds_numbers(column: pd.Series) -> bool:
+    """Booleans count, also with gaps, which pandas keeps as objects."""
+    return column.dtype.kind in "biuf" or pd.api.types.infer_dtype(column) == "boolean"
+
+
 def has_label(labels: pd.Categorical, wanted: Any, key: str) -> np.ndarray:
     """Mark the cells with any of the `wanted` labels, so that 1, 1.0 and "1" all name one label."""
     names = labels.categories

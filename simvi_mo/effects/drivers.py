@@ -70,10 +70,8 @@ class Drivers:
         effect, error = self.effect[where] * scale[where[1]], self.error[where] * scale[where[1]]
         cohens_f2 = r2 / (1 - r2)
         # As wide as it takes to hold for every form at once, since the data chose one.
-        margin = (
-            special.stdtrit(self.degrees[:, None], (1 + level ** (1 / self.multiplicity.clip(1))) / 2)[pair, form]
-            * error
-        )
+        quantiles = special.stdtrit(self.degrees[:, None], (1 + level ** (1 / self.multiplicity.clip(1))) / 2)
+        margin = quantiles[pair, form] * error
         table = {
             "feature": features[where[1]],
             "cell_type": types[self.cell_type[pair]],

@@ -89,10 +89,16 @@ def spatial_effects(
     if mode != "shrunk":
         problem.spatial = fitted.spatial
         problem.cluster = leiden_of_sample(fitted.intrinsic, POSITIVITY_RESOLUTION, seed)
-    params: dict[str, Any] = {"outcome": chosen.name, "by": by, "covariates": list(adjusted_for), "fit_key": fit_key}
     labels = label_columns(data)
     named = {by, *adjusted_for, *(cells if isinstance(cells, Mapping) else ()), *vars(fitted.keys).values()}
-    params |= {"exposure": exposures and exposures.names, "label_columns": [key for key in labels if key in named]}
+    params = {
+        "outcome": chosen.name,
+        "by": by,
+        "covariates": list(adjusted_for),
+        "fit_key": fit_key,
+        "exposure": exposures and exposures.names,
+        "label_columns": [key for key in labels if key in named],
+    }
     return solve(
         problem,
         params,

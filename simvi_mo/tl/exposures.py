@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simvi_mo._utils.lookup import as_list
+from simvi_mo._utils.lookup import as_list, holds_numbers
 from simvi_mo.data import access
 from simvi_mo.effects.exposures import Exposures
 from simvi_mo.errors import InputError, not_found
@@ -77,7 +77,7 @@ def _aligned(data: access.Data, values: Any) -> pd.DataFrame:
 
 def _as_numbers(column: pd.Series) -> list[pd.Series]:
     """Give labels an indicator each or, if there are two, one for the second."""
-    if column.dtype.kind in "biuf" or pd.api.types.infer_dtype(column) == "boolean":
+    if holds_numbers(column):
         return [pd.Series(column.to_numpy(np.float64, na_value=np.nan), name=str(column.name))]
     labels = pd.Categorical(column).remove_unused_categories()
     if len(labels.categories) > MAX_EXPOSURES:

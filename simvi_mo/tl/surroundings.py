@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from simvi_mo._utils.arrays import chunks, cross
-from simvi_mo._utils.lookup import as_list
+from simvi_mo._utils.lookup import as_list, holds_numbers
 from simvi_mo._utils.streaming import VALUES_PER_CHUNK
 from simvi_mo.config import Config
 from simvi_mo.data import access
@@ -241,7 +241,7 @@ def _quantity(
     in_obs = of in access.obs_keys(data) or (prefix in available and rest in available[prefix].obs)
     if modality is None and in_obs and not holders:
         column = access.obs_column(data, of).infer_objects()
-        if column.dtype.kind not in "biuf" and pd.api.types.infer_dtype(column) != "boolean":
+        if not holds_numbers(column):
             raise InputError(f"obs[{of!r}] is not numeric. For the share of one of its values, give {{{of!r}: value}}.")
         return column.to_numpy(np.float64, na_value=np.nan)
     if modality is not None:
