@@ -30,10 +30,14 @@ class Config:
         Whether encoders read the components, or every feature.
     layers
         ``"shortcut"`` gives the encoder a linear path and little noise at the start. ``"scvi"`` is the paper's stack.
-    self_query
-        Whether attention sees the cell itself, which leaks it into its own spatial state.
+    attention, self_query
+        Whether the spatial encoder has graph attention, and whether that also sees the cell itself, which leaks it into
+        its own spatial state. The second implies the first.
     wide_context
         Whether the spatial encoder also reads the treatment, which summarises 60 neighbours.
+    response_weight
+        How firmly the spatial embedding alone must predict how a cell differs from its group. That trains the hidden
+        layers which learn thresholds and interactions. With 0, they are left out.
     group_prior
         Whether each identity group has its own prior mean.
     penalty, penalty_weight
@@ -51,6 +55,8 @@ class Config:
         Passes over the cells. By default, enough for 200 to 800 steps.
     batch_size, learning_rate, schedule, weight_decay
         Of Adam. The batch size is per process.
+    max_gradient_norm
+        A longer gradient is scaled down to this. None for no limit.
     validation_share
         The share of tiles held out.
     checkpoint, checkpoint_every
@@ -71,13 +77,15 @@ class Config:
     n_decoder_hidden: int = 64
     encode_components: bool = True
     layers: Literal["shortcut", "scvi"] = "shortcut"
+    attention: bool = False
     self_query: bool = False
     wide_context: bool = True
-    group_prior: bool = True
+    response_weight: float = 8.0
+    group_prior: bool = False
     penalty: Literal["within_group", "mmd", "mi"] = "within_group"
     penalty_weight: float | None = None
-    anchor_weight: float = 2.0
-    intrinsic_kl_weight: float = 1.5
+    anchor_weight: float = 6.0
+    intrinsic_kl_weight: float = 0.3
     spatial_kl_weight: float = 0.1
     anneal_share: float = 0.2
     modality_dropout: float = 0.2
@@ -88,6 +96,7 @@ class Config:
     learning_rate: float = 1e-2
     schedule: Literal["one_cycle", "constant"] = "one_cycle"
     weight_decay: float = 0.0
+    max_gradient_norm: float | None = 100.0
     validation_share: float = 0.1
     checkpoint: str | os.PathLike[str] | None = None
     checkpoint_every: int = 100
@@ -120,6 +129,10 @@ class Config:
         if (self.graph == "radius") != bool(self.radius):
             raise InputError("graph='radius' and a radius go together. Pass both, or neither.")
 
+    @property
+    def uses_attention(self) -> bool:
+        return self.attention or self.self_query
+
     def as_dict(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return values | {"checkpoint": self.checkpoint and os.fspath(self.checkpoint)}
@@ -131,9 +144,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "n_decoder_hidden": 128,
         "encode_components": False,
         "layers": "scvi",
+        "attention": True,
         "self_query": True,
         "wide_context": False,
-        "group_prior": False,
+        "response_weight": 0.0,
         "penalty": "mmd",
         "anchor_weight": 0.0,
         "intrinsic_kl_weight": 1.0,
@@ -145,6 +159,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learning_rate": 1e-3,
         "schedule": "constant",
         "weight_decay": 1e-4,
+        "max_gradient_norm": None,
     },
 }
 

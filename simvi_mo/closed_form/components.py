@@ -66,6 +66,10 @@ class ComponentScores:
         covariates = [each[rows] for each in self.covariates]
         return replace(self, scores=self.scores[rows], observed=self.observed[rows], covariates=covariates)
 
+    def completed(self, typical: np.ndarray) -> np.ndarray:
+        """Give the scores, with those of `typical` where a modality is missing."""
+        return np.where(self.mask, self.scores, typical)
+
     def columns(self, modality: int) -> slice:
         return slice(*np.searchsorted(self.owner, [modality, modality + 1]))
 

@@ -44,7 +44,7 @@ class Identity:
         components, batch = components[rows], batch[rows]
         reference = subsample(_reference_cells(components.observed), _CLUSTERED_CELLS, seed)
         weight = signal_weights(components.variance)
-        corrected = components.scores - _masked_means(components.scores, components.mask, batch, n_batches)[batch]
+        corrected = components.scores - _likely_offsets(components.scores, components.mask, batch, n_batches)[batch]
         for _ in range(1 if n_batches == 1 else 2):
             group = np.full(len(rows), -1)
             clusters = leiden((corrected * components.mask)[reference] * weight, resolution, seed)
@@ -72,9 +72,9 @@ class Identity:
             slopes.append(regress(demean(covariates[rows], strata), scores[rows, columns]))
             scores[:, columns] -= covariates @ slopes[-1]
         # Alternating means, so that a batch's mix of groups is not taken for its offset.
-        offsets = np.zeros((n_batches, scores.shape[1]), np.float32)
-        centroids = _masked_means(scores, mask, group, n_groups)
-        for _ in range(6 if n_batches > 1 else 0):
+        offsets = _likely_offsets(scores, mask, batch, n_batches)
+        centroids = _masked_means(scores - offsets[batch], mask, group, n_groups)
+        for _ in range(20 if n_batches > 1 else 0):
             offsets = _masked_means(scores - centroids[group], mask, batch, n_batches, _PRIOR_CELLS)
             centroids = _masked_means(scores - offsets[batch], mask, group, n_groups)
         residuals = (scores - offsets[batch] - centroids[group]) * mask / np.sqrt(np.maximum(mask.sum(0), 1))
@@ -141,6 +141,21 @@ class Identity:
     def groups(self, corrected: ComponentScores) -> np.ndarray:
         parts = (corrected[rows] for rows in chunks(len(corrected.scores)))
         return np.concatenate([self.assign(part.scores, part) for part in parts])
+
+
+def _likely_offsets(scores: np.ndarray, mask: np.ndarray, batch: np.ndarray, n_batches: int) -> np.ndarray:
+    """Give the part of each batch's mean that is more likely technical than a difference in what the batch holds.
+
+    A technical shift has no preferred direction, whereas another mix of cells moves the mean along the axes on which
+    cells differ within batches.
+    """
+    means = _masked_means(scores, mask, batch, n_batches)
+    if n_batches == 1:
+        return np.zeros_like(means)
+    within = (scores - means[batch]) * mask / np.sqrt(np.maximum(mask.sum(0), 1))
+    variance, axes = np.linalg.eigh(gram(within, within))
+    biological, technical = (variance - np.median(variance)).clip(0), np.square(means).mean() + 1e-12
+    return (means @ (axes * technical / (technical + biological)) @ axes.T).astype(np.float32)
 
 
 def _reference_cells(observed: np.ndarray) -> np.ndarray:

@@ -1,121 +1,112 @@
-"""What a cell's surroundings are: both embeddings, pooled over its neighbourhood without blurring borders."""
+"""The axes on which places differ: those of the cells' profiles and identities that neighbours share."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from simvi_mo._utils.arrays import chunks, fix_signs, gram, subsample, whitener
+from simvi_mo._utils.arrays import chunks, fix_signs, gram, subsample
 from simvi_mo._utils.clustering import k_means
+from simvi_mo.closed_form.components import ComponentScores, signal_weights
+from simvi_mo.closed_form.pooling import scale_for
 from simvi_mo.data.graph import SHELLS, Neighbours
 
-_FITTED_CELLS, _MAX_STATES, _N_AXES, _N_SPATIAL_AXES = 20_000, 50, 8, 4
-#: The spread of the spatial embedding's part, relative to that of the composition.
-_SPATIAL_WEIGHT = 0.15
-#: Kernel widths, in distances to the sixth neighbour: for pooling, then for each round that respects borders.
-_POOLING_WIDTH, _SMOOTHING_WIDTH, _N_ROUNDS = 1.1, 2.5, 3
+_FITTED_CELLS, _MAX_STATES, _N_AXES = 20_000, 50, 12
+#: The spread of the intrinsic embedding and of the states, relative to the profile's. The profile carries the gradients
+#: between spots, which identity lacks; the other two tell apart mixes of cell types with a similar mean.
+_INTRINSIC_WEIGHT, _STATE_WEIGHT = 0.7, 0.5
+#: 0 would rank axes by shared variance, which favours abundant types, and 1 by correlation, which favours any faint
+#: smooth trend.
+_WHITENING = 1 / 3
+
+
+@dataclass(frozen=True, eq=False)
+class CellDescriptions:
+    """What niches are made of."""
+
+    components: ComponentScores
+    #: Each identity group's profile, which stands in for a missing modality, and each cell's group.
+    typical: np.ndarray
+    group: np.ndarray
+    intrinsic: np.ndarray
+
+    def profiles(self, rows: slice | np.ndarray) -> np.ndarray:
+        completed = self.components[rows].completed(self.typical[self.group[rows]])
+        return completed * signal_weights(self.components.variance).astype(np.float32)
 
 
 @dataclass
 class NicheSpace:
-    """Maps cells to the axes of identity that neighbours share most (maximum autocorrelation factors)."""
+    """A map from each cell to the niche axes, and the scale at which to pool them."""
 
-    #: Centres of fine cell states. A cell is described by its embedding and by its nearness to these.
+    #: Centres of fine cell states, in the intrinsic embedding.
     states: np.ndarray
     sharpness: float
-    #: Applied to that description and to the spatial embedding, side by side.
+    #: Applied to a cell's profile, its intrinsic embedding and its nearness to the states, side by side.
     centre: np.ndarray
     axes: np.ndarray
+    #: In cells.
+    scale: float
 
     @classmethod
-    def fit(cls, intrinsic: np.ndarray, spatial: np.ndarray, neighbours: Neighbours, seed: int) -> NicheSpace:
-        rows = subsample(np.flatnonzero(neighbours.nearest[:, 0] >= 0), _FITTED_CELLS, seed)
-        states, state = k_means(intrinsic[rows], min(_MAX_STATES, len(rows) // 10 + 1), seed, n_starts=None)
-        misfit = float(np.square(intrinsic[rows] - states[state]).sum(1).mean())
-        space = cls(states, 5 / max(misfit, 1e-6), np.zeros(0), np.zeros(0))
-        own = space._describe(intrinsic[rows], spatial[rows])
+    def fit(cls, cells: CellDescriptions, neighbours: Neighbours, seed: int) -> NicheSpace:
+        placed = np.flatnonzero(neighbours.nearest[:, 0] >= 0)
+        rows = subsample(placed, _FITTED_CELLS, seed)
+        intrinsic = cells.intrinsic[rows]
+        states, state = k_means(intrinsic, min(_MAX_STATES, len(rows) // 10 + 1), seed, n_starts=None)
+        misfit = float(np.square(intrinsic - states[state]).sum(1).mean())
+        space = cls(states, 5 / max(misfit, 1e-6), np.zeros(0), np.zeros(0), 0.0)
+        own = space._describe(cells, rows)
         space.centre = own.mean(0)
         own -= space.centre
-        mean = neighbours.mean_operator(rows, 0, SHELLS[1]).tocsc()
-        parts = chunks(len(intrinsic), 200_000)
-        around = sum(mean[:, part] @ (space._describe(intrinsic[part], spatial[part]) - space.centre) for part in parts)
+        covariance = gram(own, own) / len(rows)
+        near, far = _with_rings(own, rows, lambda part: space._describe(cells, part) - space.centre, neighbours)
 
-        n_identity, n_intrinsic = own.shape[1] - spatial.shape[1], intrinsic.shape[1]
-        covariance, shared = gram(own, own) / len(rows), gram(own, np.asarray(around)) / len(rows)
-        blocks = np.split(covariance.diagonal()[:n_identity], [n_intrinsic])
-        scale = np.diag(np.concatenate([np.full(len(block), (block.sum() + 1e-12) ** -0.5) for block in blocks]))
-        identity = slice(0, n_identity)
-        white = scale @ whitener(scale @ covariance[identity, identity] @ scale + 0.1 / n_identity * np.eye(n_identity))
-        agreement, factors = np.linalg.eigh(white.T @ (shared + shared.T)[identity, identity] @ white / 2)
-        agreement = agreement[::-1][:_N_AXES].clip(1e-3)
-        factors = fix_signs(white @ factors[:, ::-1][:, :_N_AXES]) * agreement**0.75
-        factors /= np.sqrt(np.sum(agreement**2.5))  # about the spread that pooling leaves
-        variance, leading = np.linalg.eigh(covariance[n_identity:, n_identity:])
-        leading = fix_signs(leading[:, ::-1][:, :_N_SPATIAL_AXES]) * _SPATIAL_WEIGHT / np.sqrt(variance.sum() + 1e-12)
-        space.axes = block_diag(factors, leading).astype(np.float32)
+        # The scale goes by the profile alone, whose noise no network has removed.
+        n_profile = len(cells.components.variance)
+        leading = np.linalg.eigh(near[:n_profile, :n_profile])[1][:, -_N_AXES:]
+        total, *shared = (np.trace(leading.T @ each[:n_profile, :n_profile] @ leading) for each in (covariance, near, far))
+        space.scale = scale_for(*np.divide(shared, total + 1e-12))
+
+        block = np.repeat([0, 1, 2], [n_profile, intrinsic.shape[1], len(states)])
+        weight = ([1, _INTRINSIC_WEIGHT, _STATE_WEIGHT] / np.sqrt(np.bincount(block, covariance.diagonal()) + 1e-12))[block]
+        products = np.outer(weight, weight)
+        space.axes = (weight[:, None] * _shared_axes(covariance * products, near * products)).astype(np.float32)
         return space
 
-    def embed(
-        self, intrinsic: np.ndarray, spatial: np.ndarray, neighbours: Neighbours, xy: np.ndarray | None
-    ) -> np.ndarray:
-        described = (self._describe(intrinsic[rows], spatial[rows]) for rows in chunks(len(intrinsic)))
-        values = torch.from_numpy(np.vstack([(part - self.centre) @ self.axes for part in described]))
-        nearest = torch.from_numpy(neighbours.nearest)
-        distances = _squared_distances(neighbours, xy)
-        values = _smooth(values, nearest, distances, _POOLING_WIDTH, keep_borders=False)
-        for _ in range(_N_ROUNDS):
-            values = _smooth(values, nearest, distances, _SMOOTHING_WIDTH, keep_borders=True)
-        return values.numpy()
+    def own_axes(self, cells: CellDescriptions) -> np.ndarray:
+        """Give cells × axes, before any pooling."""
+        parts = (self._describe(cells, rows) for rows in chunks(len(cells.group)))
+        return np.vstack([(part - self.centre) @ self.axes for part in parts], dtype=np.float32)
 
-    def _describe(self, intrinsic: np.ndarray, spatial: np.ndarray) -> np.ndarray:
+    def _describe(self, cells: CellDescriptions, rows: slice | np.ndarray) -> np.ndarray:
+        intrinsic = cells.intrinsic[rows]
         nearness = softmax(self.sharpness * (2 * intrinsic @ self.states.T - np.square(self.states).sum(1)), axis=1)
-        return np.hstack([intrinsic, nearness, spatial])
+        return np.hstack([cells.profiles(rows), intrinsic, nearness], dtype=np.float32)
 
 
-def _squared_distances(neighbours: Neighbours, xy: np.ndarray | None) -> torch.Tensor:
-    """Give them in half precision, in units between the cell's own spacing and the typical one; inf for padding."""
-    nearest = neighbours.nearest
-    # Without coordinates, rank stands in for area.
-    squared = torch.arange(1, nearest.shape[1] + 1).div(SHELLS[0]).half().repeat(len(nearest), 1)
-    if xy is not None:
-        axes = np.ascontiguousarray(xy.T)
-
-        def measure(rows: slice | np.ndarray) -> np.ndarray:
-            lengths = sum(np.square(axis[nearest[rows]] - axis[rows, None]) for axis in axes)
-            return np.where(nearest[rows] >= 0, lengths, np.nan)
-
-        probe = measure(subsample(np.flatnonzero(nearest[:, 0] >= 0), 5000, 0))
-        typical = np.median(np.nan_to_num(np.fmax.reduce(probe[:, : SHELLS[0]], axis=1))) or 1.0
-        for rows in chunks(len(nearest)):
-            lengths = measure(rows) / typical
-            own = np.fmax.reduce(lengths[:, : SHELLS[0]], axis=1, keepdims=True).clip(1e-12)
-            # Beyond a ninefold difference in density, as between sections in other units, only its own counts.
-            lengths /= own / own.clip(1 / 9, 9) ** 0.7
-            squared[rows] = (
-                torch.from_numpy(lengths).half().where(torch.from_numpy(np.isfinite(lengths)), squared[rows])
-            )
-    return squared.masked_fill_(torch.from_numpy(nearest < 0), torch.inf)
+def _with_rings(
+    own: np.ndarray, rows: np.ndarray, describe: Callable[[slice], np.ndarray], neighbours: Neighbours
+) -> list[np.ndarray]:
+    """Give the covariances of the cells `rows` with the means of their first and second rings."""
+    means = [neighbours.mean_operator(rows, *ring).tocsc() for ring in ((0, SHELLS[0]), SHELLS[:2])]
+    around = np.zeros((2, *own.shape), np.float32)
+    for part in chunks(len(neighbours.nearest), 100_000):
+        described = describe(part)
+        around += [mean[:, part] @ described for mean in means]
+    return [(products + products.T) / (2 * len(rows)) for products in (gram(own, ring) for ring in around)]
 
 
-def _smooth(
-    values: torch.Tensor, nearest: torch.Tensor, distances: torch.Tensor, width: float, *, keep_borders: bool
-) -> torch.Tensor:
-    """Average with Gaussian weights. With `keep_borders`, neighbours that differ more than most count less."""
-
-    def gather(rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
-        steps = torch.nn.functional.embedding(nearest[rows].clamp_min(0), values).sub_(values[rows, None])
-        return steps, distances[rows].float().mul_(-0.5 / width**2).exp_()
-
-    steps, weights = gather(slice(None, None, len(values) // 5000 + 1))
-    usual = float((steps.square().sum(2) * weights).sum() / weights.sum().clamp_min(1e-6)) + 1e-12
-    smoothed = torch.empty_like(values)
-    for rows in chunks(len(values), 2048):
-        steps, weights = gather(rows)
-        if keep_borders:
-            weights *= steps.square().sum(2).div_(-usual).clamp_min_(-30).exp_()
-        smoothed[rows] = values[rows] + torch.bmm(weights[:, None], steps)[:, 0] / (1 + weights.sum(1, keepdim=True))
-    return smoothed
+def _shared_axes(covariance: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """Give the leading axes of `shared` after partial whitening, each weighed by the root of its autocorrelation."""
+    variance, principal = np.linalg.eigh(covariance)
+    # The added tenth keeps axes of next to no variance from being blown up.
+    white = principal * (variance + 0.1 * variance.mean() + 1e-12) ** (-_WHITENING / 2)
+    agreement, rotation = np.linalg.eigh(white.T @ shared @ white)
+    axes = fix_signs(white @ rotation[:, ::-1][:, :_N_AXES])
+    spread = (covariance @ axes * axes).sum(0) + 1e-12
+    correlation = (agreement[::-1][:_N_AXES] / spread).clip(1e-3)
+    return axes * np.sqrt(correlation / (spread @ correlation**2))  # which leaves a spread near 1 after pooling

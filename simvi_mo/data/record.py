@@ -63,6 +63,8 @@ class FitRecord:
     families: np.ndarray
     #: For each response direction, by how much learning it inflates a test's variance.
     inflation: np.ndarray
+    #: The number of cells that ``X_niche`` pools. None if release 0.1.0 wrote it.
+    niche_scale: float | None
     set_aside: dict[str, int]
     history: pd.DataFrame
     #: None if training did not finish.
@@ -73,10 +75,10 @@ KEYS = Schema(Keys, "spatial_key", "library_key", "batch_key", "labels_key", "gr
 CONFIG = Schema(
     Config,
     "graph", "n_neighbors", "radius", "one_tissue", "n_components", "group_resolution",
-    "n_intrinsic", "n_spatial", "n_hidden", "n_decoder_hidden", "encode_components", "layers", "self_query",
-    "wide_context", "group_prior", "penalty", "penalty_weight", "anchor_weight", "intrinsic_kl_weight",
-    "spatial_kl_weight", "anneal_share", "modality_dropout", "pretrain_share", "permutation_rate",
-    "epochs", "batch_size", "learning_rate", "schedule", "weight_decay", "validation_share",
+    "n_intrinsic", "n_spatial", "n_hidden", "n_decoder_hidden", "encode_components", "layers", "attention", "self_query",
+    "wide_context", "response_weight", "group_prior", "penalty", "penalty_weight", "anchor_weight",
+    "intrinsic_kl_weight", "spatial_kl_weight", "anneal_share", "modality_dropout", "pretrain_share", "permutation_rate",
+    "epochs", "batch_size", "learning_rate", "schedule", "weight_decay", "max_gradient_norm", "validation_share",
     Field("checkpoint", Codec(lambda path: None)),  # a path means nothing to whoever gets the file
     "checkpoint_every", "progress",
 )  # fmt: skip
@@ -95,6 +97,7 @@ RECORD = Schema(
     "families",
     "n_trained",
     "inflation",
+    "niche_scale",
     "set_aside",
     Field("history", HISTORY),
     Field("diagnostics", DIAGNOSTICS),

@@ -34,6 +34,8 @@ class StoredFit:
     intrinsic: np.ndarray
     spatial: np.ndarray
     niche: np.ndarray
+    #: The niche axes before pooling. No columns if release 0.1.0 wrote the fit.
+    own_niche: np.ndarray
     #: The directions of the surroundings on which effects are estimated and tested.
     treatment: np.ndarray
     library: pd.Categorical
@@ -160,6 +162,7 @@ def read_fit(data: Data, fit_key: str | None = None) -> StoredFit:
         intrinsic=intrinsic,
         spatial=spatial,
         niche=niche,
+        own_niche=matrix("own_niche"),
         treatment=treatment,
         library=labels("library"),
         batch=labels("batch"),
@@ -206,6 +209,7 @@ def _columns(fit: StoredFit) -> Iterator[tuple[str, np.ndarray]]:
     yield from {"tile": fit.tile, "group": fit.group, "has_neighbours": fit.has_neighbours}.items()
     yield from numbered("neighbour_intrinsic", fit.neighbour_intrinsic)
     yield from numbered("overfit", fit.overfit)
+    yield from numbered("own_niche", fit.own_niche)
     for key in fit.record.modalities:
         yield f"observed:{key}", fit.observed[key]
         yield from numbered(f"covariate:{key}", fit.covariates[key])

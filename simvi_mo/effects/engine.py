@@ -52,7 +52,10 @@ def solve(
     archetypes = Archetypes.fit(problem.spatial[placed], n_archetypes, seed=seed)
     weights = np.full((len(placed), len(archetypes.points)), np.nan, np.float32)
     weights[placed] = archetypes.weights(problem.spatial[placed])
-    positivity = Positivity.measure(weights, problem.cluster)
+    if mode == "shrunk":
+        positivity = Positivity.by_confinement(problem.spatial, weights, problem.cluster)
+    else:
+        positivity = Positivity.by_archetypes(weights, problem.cluster)
     cohort = Cohort.of(problem, problem.tested_rows(~positivity.flagged) if positivity_filter else rows, seed)
     rows, outcome = cohort.tested, cohort.outcome
     analysis = (ExposureAnalysis if problem.exposures else SurroundingsAnalysis)(cohort, learner, seed)

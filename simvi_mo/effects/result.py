@@ -113,17 +113,19 @@ class Effects:
 
     @property
     def archetype_positivity(self) -> pd.Series:
-        """Each archetype's positivity index. From 0.95, one kind of cell is found nowhere else."""
+        """Each archetype's positivity index. From 0.95, its cells are of kinds that are found nowhere else."""
         return pd.Series(self._positivity.index, self._archetype_names, name="positivity", copy=True)
 
     @property
     def positivity(self) -> pd.Series:
-        """Each cell's weight on violating archetypes: high where its effect cannot be told from its identity."""
+        """From 0 to 1: high where cells like this one occur only in surroundings like its own, so that its effect
+        cannot be told from its identity.
+        """
         return pd.Series(self._positivity.continuous, self.cells, name="positivity", copy=True)
 
     @property
     def flagged(self) -> pd.Series:
-        """Marks the cells with more than half of their weight on one violating archetype."""
+        """Marks the cells whose `positivity` is above 0.7 or, in the paper's modes, that a violating archetype holds."""
         return pd.Series(self._positivity.flagged, self.cells, name="flagged", copy=True)
 
     @property

@@ -1,7 +1,8 @@
 """Gather what later analyses need of a fit, and write it to the data."""
 
 from simvi_mo._utils.progress import logger
-from simvi_mo.closed_form.niche import NicheSpace
+from simvi_mo.closed_form.niche import CellDescriptions, NicheSpace
+from simvi_mo.closed_form.pooling import pool
 from simvi_mo.data.access import Data
 from simvi_mo.data.record import FitRecord, Settings
 from simvi_mo.data.slots import StoredFit, write_fit
@@ -16,13 +17,14 @@ def annotate(
 ) -> None:
     layout, cells, outputs = prepared.layout, prepared.cells, prepared.inputs.outputs
     # A model whose training failed has no niche axes of its own.
-    niche_space = model.niche_space or NicheSpace.fit(*embeddings, layout.neighbours, model.seed)
-    niche = niche_space.embed(*embeddings, layout.neighbours, layout.xy)
+    niche_space = model.niche_space or fit_niche_space(model, prepared, embeddings)
+    own_niche = niche_space.own_axes(_descriptions(model, prepared, embeddings))
     fit = StoredFit(
-        record=_record(model, prepared),
+        record=_record(model, prepared, niche_space.scale),
         intrinsic=embeddings.intrinsic,
         spatial=embeddings.spatial,
-        niche=niche,
+        niche=pool(own_niche, layout.neighbours, layout.xy, niche_space.scale),
+        own_niche=own_niche,
         treatment=cells.treatment,
         library=layout.library,
         batch=layout.batch,
@@ -41,7 +43,16 @@ def annotate(
     write_fit(data, fit, layout.neighbours.graph, representations, key_added)
 
 
-def _record(model: TrainedParts, prepared: PreparedCells) -> FitRecord:
+def fit_niche_space(model: TrainedParts, prepared: PreparedCells, embeddings: Embeddings) -> NicheSpace:
+    return NicheSpace.fit(_descriptions(model, prepared, embeddings), prepared.layout.neighbours, model.seed)
+
+
+def _descriptions(model: TrainedParts, prepared: PreparedCells, embeddings: Embeddings) -> CellDescriptions:
+    components, typical = prepared.inputs.components, model.identity.centroids
+    return CellDescriptions(components, typical, prepared.cells.group, embeddings.intrinsic)
+
+
+def _record(model: TrainedParts, prepared: PreparedCells, niche_scale: float) -> FitRecord:
     return FitRecord(
         settings=Settings(prepared.layout.keys, model.preset, model.config, model.seed),
         # As they read these data, which may keep their counts in another layer than the model's own did.
@@ -49,6 +60,7 @@ def _record(model: TrainedParts, prepared: PreparedCells) -> FitRecord:
         n_trained=model.n_trained,
         families=model.identity.families(),
         inflation=model.surroundings.inflation,
+        niche_scale=niche_scale,
         set_aside=prepared.set_aside,
         history=model.history,
         diagnostics=model.checks,

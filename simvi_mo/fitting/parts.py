@@ -78,6 +78,7 @@ def new_network(model: ClosedFormParts) -> Network:
             n_batches=len(model.batches),
             n_groups=len(model.identity.centroids),
             n_anchor=min(config.n_intrinsic, model.identity.centroids.shape[1]),
+            n_components=model.identity.centroids.shape[1],
             n_labels=len(model.labels),
             n_treatment=model.surroundings.weights.shape[2],
         ).eval()

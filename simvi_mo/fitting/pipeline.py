@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from simvi_mo.closed_form.identity import Identity
-from simvi_mo.closed_form.niche import NicheSpace
 from simvi_mo.closed_form.separation import separate
 from simvi_mo.config import Config, resolve_config
 from simvi_mo.data import access
@@ -18,7 +17,7 @@ from simvi_mo.data.modalities import ModalityChoice
 from simvi_mo.data.record import Keys, Settings
 from simvi_mo.data.slots import require_spared
 from simvi_mo.errors import InputError
-from simvi_mo.fitting.annotation import annotate
+from simvi_mo.fitting.annotation import annotate, fit_niche_space
 from simvi_mo.fitting.cells import gather_cells
 from simvi_mo.fitting.diagnosis import diagnose
 from simvi_mo.fitting.embedding import embed
@@ -104,7 +103,7 @@ def fit(
     model, held_out_gain = train(closed_form, prepared, sources, chosen_device)
     embeddings = embed(model.network, prepared, chosen_device)
     checks = diagnose(model, prepared, embeddings.intrinsic, held_out_gain, chosen_device)
-    niche_space = NicheSpace.fit(*embeddings, layout.neighbours, settings.seed)
+    niche_space = fit_niche_space(model, prepared, embeddings)
     model = replace(model, checks=checks, niche_space=niche_space, set_aside=prepared.set_aside)
     annotate(data, model, prepared, embeddings, key_added)
     return model

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from simvi_mo._utils.arrays import inverse_map
+from simvi_mo._utils.arrays import demean, inverse_map, whitener
 from simvi_mo._utils.matrices import Matrix
 from simvi_mo._utils.streaming import row_slices
 from simvi_mo.closed_form.anchor import anchor_of
@@ -52,6 +52,8 @@ def make_trainer(
         cells = replace(
             cells, anchor=anchor_of(components, typical, cells.group, strong, config.n_intrinsic, model.seed)
         )
+    if config.response_weight:
+        cells = replace(cells, deviation=_deviations(model, prepared))
     trained = list(zip(list(sources.values())[: model.n_trained], cells.observed.T, strict=True))
     probes = [_load_targets(source, np.flatnonzero(seen)[:_PROBED_CELLS]) for source, seen in trained]
     values_per_cell = sum(matrix.size / matrix.shape[0] for probe in probes for matrix in probe.matrices.values())
@@ -59,6 +61,13 @@ def make_trainer(
     targets = [_load_targets(source, plan.loaded_cells[seen[plan.loaded_cells]]) for source, seen in trained]
     weights = {source.measurements.key or "X": source.measurements.modality.loss_weight for source, _ in trained}
     return Trainer(new_network(model), replace(cells, targets=targets), plan, weights, device)
+
+
+def _deviations(model: ClosedFormParts, prepared: PreparedCells) -> np.ndarray:
+    """Give how each cell differs from its stratum, whitened so that no cell-intrinsic program drowns a response."""
+    components, group = prepared.inputs.components, prepared.cells.group
+    deviations = components.completed(model.identity.centroids[group])
+    return demean(deviations @ whitener(model.identity.covariance, 0).astype("f"), prepared.layout.strata(group))
 
 
 def _load_targets(source: Source, cells: np.ndarray) -> Targets:

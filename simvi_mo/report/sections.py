@@ -44,7 +44,7 @@ def niches(analysis: Analysis) -> Iterator[Block]:
             yield _places(
                 analysis, effects, "archetype", "What surrounds the cells with most weight on each archetype."
             )
-        if effects.positivity.max() > 0:
+        if effects.flagged.any():
             caption = (
                 "Near 1, such cells occur in one kind of surroundings only, so identity and effect are confounded."
             )

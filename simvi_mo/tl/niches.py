@@ -1,29 +1,40 @@
 """Tissue regions, and the paper's full embedding."""
 
+from numbers import Real
+
 import numpy as np
 import pandas as pd
+from scipy.sparse.csgraph import connected_components
 
-from simvi_mo._utils.arrays import subsample
-from simvi_mo._utils.clustering import as_labels, k_means
-from simvi_mo.data.access import Data
-from simvi_mo.data.slots import read_fit
+from simvi_mo._utils.clustering import as_labels
+from simvi_mo.data import access, graph
+from simvi_mo.data.slots import StoredFit, read_fit, read_graph
 from simvi_mo.errors import InputError
 
-MIN_AUTO_NICHES, MAX_AUTO_NICHES = 3, 15
-_CLUSTERED_CELLS, _COMPARED_CELLS = 50_000, 4000
+#: Beyond this, pooling takes minutes and spans whole sections.
+_MAX_SCALE = 5000
 
 
 def niches(
-    data: Data, n_niches: int | None = None, *, key_added: str = "niche", fit_key: str | None = None, seed: int = 0
+    data: access.Data,
+    n_niches: int | None = None,
+    *,
+    scale: float | None = None,
+    key_added: str = "niche",
+    fit_key: str | None = None,
+    seed: int = 0,
 ) -> pd.Series:
-    """Cluster ``X_niche`` by k-means.
+    """Cut ``X_niche`` into regions with a Gaussian mixture.
 
     Parameters
     ----------
     data
         A fitted MuData or AnnData.
     n_niches
-        By default, the number from 3 to 15 with the highest Calinski–Harabasz score.
+        By default, the number that is most stable when the tissue is resampled.
+    scale
+        About how many cells or spots to pool, from 1 to 5,000. By default, the number that `fit` chose for
+        ``X_niche``, which stays as it is.
     key_added
         The obs column to write.
     fit_key
@@ -33,31 +44,57 @@ def niches(
 
     Returns
     -------
-    The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells without neighbours. Also writes ``obs[key_added]``.
+    The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells without neighbours. ``attrs["scale"]`` is the scale
+    that was used. Also writes ``obs[key_added]``.
+
+    Examples
+    --------
+    >>> smo.tl.niches(adata).attrs["scale"]
+    >>> smo.tl.niches(adata, 7, scale=200, key_added="broad")
     """
+    from simvi_mo.closed_form.regions import cut_regions, stable_number
+
     fitted = read_fit(data, fit_key)
     rows = np.flatnonzero(fitted.has_neighbours)
-    if n_niches is None:
-        n_niches = _best_number(fitted.niche[subsample(rows, _COMPARED_CELLS, seed)], seed)
-    if not isinstance(n_niches, int | np.integer) or not 1 <= n_niches <= len(rows):
+    if n_niches is not None and not (isinstance(n_niches, int | np.integer) and 1 <= n_niches <= len(rows)):
         raise InputError(
             f"n_niches is {n_niches!r}. Choose from 1 to {len(rows):,}, the cells with neighbours, or None."
         )
-    learn_from = subsample(np.arange(len(rows)), _CLUSTERED_CELLS, seed)
-    clusters = k_means(fitted.niche[rows], n_niches, seed, n_starts=10, learn_from=learn_from)
-    data.obs[key_added] = as_labels(clusters.labels, rows, data.n_obs)
-    return data.obs[key_added]
+    points = (fitted.niche if scale is None else _pooled_again(data, fitted, scale, fit_key))[rows]
+    whole = _outside_fragments(connected_components(read_graph(data, fit_key), directed=False)[1][rows])
+    number = int(n_niches or stable_number(points[whole], fitted.tile[rows][whole], seed))
+    data.obs[key_added] = as_labels(cut_regions(points, whole, number, seed), rows, data.n_obs)
+    labels = data.obs[key_added].copy()
+    labels.attrs["scale"] = scale or fitted.record.niche_scale
+    return labels
 
 
-def full_embedding(data: Data, *, fit_key: str | None = None) -> np.ndarray:
+def full_embedding(data: access.Data, *, fit_key: str | None = None) -> np.ndarray:
     """Give ``X_intrinsic`` and ``X_spatial`` side by side, which is the paper's full embedding. Nothing is written."""
     fitted = read_fit(data, fit_key)
     return np.hstack([fitted.intrinsic, fitted.spatial])
 
 
-def _best_number(points: np.ndarray, seed: int) -> int:
-    from sklearn.metrics import calinski_harabasz_score
+def _pooled_again(data: access.Data, fitted: StoredFit, scale: float, fit_key: str | None) -> np.ndarray:
+    from simvi_mo.closed_form.pooling import pool
 
-    most = min(MAX_AUTO_NICHES, len(np.unique(points, axis=0)) // 10)
-    found = {n: k_means(points, n, seed, n_starts=4).labels for n in range(MIN_AUTO_NICHES, most + 1)}
-    return max(found, key=lambda n: calinski_harabasz_score(points, found[n]), default=1)
+    if not (isinstance(scale, Real) and 1 <= scale <= _MAX_SCALE):
+        raise InputError(f"scale is {scale!r}. Give a number of cells from 1 to {_MAX_SCALE:,}, or None.")
+    if not fitted.own_niche.size:
+        raise InputError(
+            "These data were annotated by a release that kept only the pooled niche axes, so scale cannot be set. Run "
+            "smo.fit(data) or model.transform(data) first."
+        )
+    keys, config, library = fitted.keys, fitted.record.settings.config, fitted.library.codes
+    xy = access.coordinates(data, keys.spatial_key) if access.has_obsm(data, keys.spatial_key) else None
+    if keys.graph_key or xy is None:
+        neighbours = graph.from_graph(read_graph(data, fit_key), library)
+    else:
+        neighbours = graph.from_coordinates(xy, library, config.graph, config.n_neighbors, config.radius)
+    return pool(fitted.own_niche, neighbours, xy, scale)
+
+
+def _outside_fragments(piece: np.ndarray) -> np.ndarray:
+    """Give the cells that define niches. A fragment has too few cells to pool, and its noise would pass for a region."""
+    size = np.bincount(piece)[piece]
+    return np.flatnonzero(size >= min(graph.SHELLS[-1], np.median(size)))

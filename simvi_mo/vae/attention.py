@@ -1,8 +1,9 @@
-"""Dynamic graph attention (GATv2) over a padded table of neighbours."""
+"""Graph attention over a padded table of neighbours."""
+
+import warnings
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, leaky_relu
 
 
 class NeighbourAttention(nn.Module):
@@ -10,18 +11,16 @@ class NeighbourAttention(nn.Module):
 
     def __init__(self, n_message: int, n_out: int, self_query: bool) -> None:
         super().__init__()
-        self.value = nn.Linear(n_message, n_out)
-        self.query = nn.Linear(n_message, n_out) if self_query else None
-        self.score = nn.Linear(n_out, 1, bias=False)
+        # It takes seconds to load, and announces its own use of torch.jit.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            from torch_geometric.nn import GATv2Conv
+
+        self.layer, self.self_query = GATv2Conv(n_message, n_out, add_self_loops=False), self_query
 
     def forward(self, messages: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
         """Give the pooled values and the weights. The first rows of `messages` belong to the attending cells."""
-        present, rows = neighbours >= 0, neighbours.clamp_min(0)
-        sent = self.value(messages)
-        values = embedding(rows, sent)
-        if self.query is None:
-            scores = embedding(rows, self.score(leaky_relu(sent, 0.2)))
-        else:
-            scores = self.score(leaky_relu(values + self.query(messages[: len(rows)])[:, None], 0.2))
-        weights = scores.squeeze(2).masked_fill(~present, -1e9).softmax(1) * present
-        return torch.bmm(weights[:, None], values).squeeze(1), weights
+        present, own = neighbours >= 0, messages[: len(neighbours)]
+        edges = torch.stack([neighbours[present], present.nonzero()[:, 0]])
+        query = own if self.self_query else torch.zeros_like(own)
+        pooled, (_, weights) = self.layer((messages, query), edges, return_attention_weights=True)
+        return pooled, weights.new_zeros(present.shape).masked_scatter(present, weights)

@@ -10,11 +10,12 @@ from scipy import sparse
 from torch import Tensor
 
 from simvi_mo._utils.matrices import Matrix, dense
+from simvi_mo.vae.rings import Rings
 
 
 @dataclass
 class Batch:
-    """Some tiles' cells, followed by those of their neighbours that lie outside them."""
+    """Some tiles' cells, followed, for attention, by those of their neighbours that lie outside them."""
 
     #: For all rows: each modality's input, rows × modalities observed, and the batch (-1 if unseen).
     inputs: list[Tensor]
@@ -23,10 +24,14 @@ class Batch:
     #: From here on, for the tiles' cells only. Their neighbours as rows of this batch, padded with -1.
     neighbours: Tensor
     treatment: Tensor
+    #: What `Rings` gives; no columns if the network does not read it.
+    rings: Tensor
     #: The response directions with each stratum's mean removed, at unit variance unless they are faint.
     response: Tensor
     #: What a linear map of both embeddings must restore; no columns outside training.
     anchor: Tensor
+    #: How each cell differs from its group, which the spatial embedding must predict; likewise.
+    deviation: Tensor
     group: Tensor
     label: Tensor
     covariates: list[Tensor]
@@ -61,7 +66,10 @@ class Cells:
     treatment: np.ndarray
     response: np.ndarray
     anchor: np.ndarray
+    deviation: np.ndarray
+    #: The edges along which cells attend, if any.
     graph: sparse.csr_matrix
+    rings: Rings | None
     targets: list[Targets] = field(default_factory=list)
 
     def assemble(self, cells: np.ndarray, device: torch.device) -> Batch:
@@ -86,7 +94,9 @@ class Cells:
             batch=tensor(self.batch[rows]),
             neighbours=tensor(table),
             treatment=tensor(self.treatment[cells]),
+            rings=tensor(self.rings.of(cells) if self.rings else np.zeros((len(cells), 0), np.float32)),
             anchor=tensor(self.anchor[cells]),
+            deviation=tensor(self.deviation[cells]),
             response=tensor(self.response[cells]),
             group=tensor(self.group[cells]),
             label=tensor(self.label[cells]),

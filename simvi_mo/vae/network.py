@@ -9,6 +9,7 @@ from simvi_mo.config import Config
 from simvi_mo.plugin.decoders import cell_log_prob
 from simvi_mo.vae.attention import NeighbourAttention
 from simvi_mo.vae.batches import Batch
+from simvi_mo.vae.rings import RingEncoder
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Network(nn.Module):
         n_labels: int,
         n_treatment: int,
         n_anchor: int,
+        n_components: int,
     ) -> None:
         super().__init__()
         self.config = config
@@ -50,8 +52,10 @@ class Network(nn.Module):
         self.heads = nn.Linear((1 + shortcut) * hidden, 2 * n_z)
         plain = nn.Sequential(nn.LayerNorm(config.n_decoder_hidden, elementwise_affine=False), nn.ReLU())
         self.activation = nn.LeakyReLU(0.2) if shortcut else plain
-        self.attention = NeighbourAttention(n_z, 2 * n_s, config.self_query)
+        self.attention = NeighbourAttention(n_z, 2 * n_s, config.self_query) if config.uses_attention else None
         self.context = nn.Parameter(torch.eye(n_treatment, 2 * n_s)) if config.wide_context else None
+        self.rings = RingEncoder(n_groups, n_treatment, 2 * n_s) if config.response_weight else None
+        self.response = nn.Linear(n_s, n_components) if config.response_weight else None
         self.trunk = nn.Linear(n_z + n_s, config.n_decoder_hidden)
         self.by_covariate = nn.ParameterList(torch.zeros(n, config.n_decoder_hidden) for n in n_covariates)
         # Each table's last row serves code -1.
@@ -67,7 +71,11 @@ class Network(nn.Module):
         fused = self._fuse(batch, permutation_rate)
         hidden = torch.cat([fused, self.body(fused)], 1) if self.config.layers == "shortcut" else self.body(fused)
         mean, log_variance = self.heads(hidden).chunk(2, 1)
-        pooled, weights = self.attention(mean, batch.neighbours)
+        pooled, weights = mean.new_zeros(batch.n_cells, 2 * self.config.n_spatial), mean.new_zeros(batch.n_cells, 0)
+        if self.attention is not None:
+            pooled, weights = self.attention(mean, batch.neighbours)
+        if self.rings is not None:
+            pooled = pooled + self.rings(batch.rings, batch.treatment)
         if self.context is not None:
             pooled = pooled + batch.treatment @ self.context
         spatial_mean, spatial_log_variance = pooled.chunk(2, 1)
@@ -107,10 +115,16 @@ class Network(nn.Module):
         fused = 0.0 if self.encoder_batch is None else _rows(self.encoder_batch, batch.batch)
         for index, (encoder, values) in enumerate(zip(self.encoders, batch.inputs, strict=True)):
             if permutation_rate:
-                permuted = torch.rand(values.shape[1], device=values.device) < permutation_rate
-                values = torch.where(permuted, values[torch.randperm(len(values), device=values.device)], values)
+                values = permute_columns(values, permutation_rate)
             fused = fused + encoder(values) * shown[:, index, None]
         return torch.as_tensor(fused)
+
+
+def permute_columns(values: Tensor, rate: float) -> Tensor:
+    """Shuffle a share `rate` of the columns across cells, each in an order of its own."""
+    chosen = (torch.rand(values.shape[1], device=values.device) < rate).nonzero()[:, 0]
+    orders = torch.rand(len(chosen), len(values), device=values.device).argsort(1).T
+    return values.index_copy(1, chosen, values[:, chosen].gather(0, orders))
 
 
 def _rows(table: Tensor, codes: Tensor) -> Tensor:

@@ -49,6 +49,10 @@ def objective(network: Network, batch: Batch, weights: Tensor, ramp: float, perm
         # A fixed map from z, so that distances in it follow the anchor's.
         restored = z[:, : batch.anchor.shape[1]] + network.anchor(s)
         total = total + config.anchor_weight * 0.5 * (restored - batch.anchor).square().sum(1).mean()
+    if network.response is not None:
+        # The likelihood alone would leave a response to the intrinsic encoder, which sees the cell.
+        unexplained = (network.response(spatial.mean) - batch.deviation).square().sum(1).mean()
+        total = total + config.response_weight * 0.5 * unexplained
     if network.classifier is not None:
         misfit = cross_entropy(network.classifier(z), batch.label, ignore_index=-1, reduction="sum")
         total = total + _LABEL_WEIGHT * misfit / batch.n_cells

@@ -18,7 +18,6 @@ from simvi_mo.vae.objective import Loss, objective
 from simvi_mo.vae.plan import Plan
 
 _N_RECORDS = 10
-_MAX_GRADIENT_NORM = 100.0
 
 
 class Trainer:
@@ -48,7 +47,8 @@ class Trainer:
             gradient = average_over_processes(self.optimiser.gradient())
             if not isfinite(length := float(gradient.norm())):
                 raise self._failure(step, loss)
-            gradient *= _MAX_GRADIENT_NORM / max(length, _MAX_GRADIENT_NORM)
+            if config.max_gradient_norm and length > config.max_gradient_norm:
+                gradient *= config.max_gradient_norm / length
             self.optimiser.step(gradient, float(self.plan.learning_rate(step / n_updates)), step)
             if step + 1 in recorded:
                 self.history.append(self._record(step + 1, loss))

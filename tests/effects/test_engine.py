@@ -115,10 +115,23 @@ def test_the_huber_line_matches_scikit_learn(toy):
     assert effects.table["label"][5:].eq("intrinsic-specific").equals(effects.table["r2_intrinsic"][5:] > 0.6)
 
 
-def test_positivity_follows_its_definition():
+def test_confinement_compares_distances_to_like_cells_with_those_to_all():
+    rng, cluster = np.random.default_rng(0), np.repeat([0, 1, 2], 60)
+    surroundings = rng.normal(size=(180, 3)) + 6 * (cluster == 0)[:, None] * [1, 1, 0]
+    weights = np.column_stack([cluster == 0, cluster != 0]).astype(float)
+    weights[-1] = np.nan
+    found = Positivity.by_confinement(surroundings, weights, cluster)
+    squared = np.square(surroundings[:-1, None] - surroundings[:-1]).sum(2)
+    expected = 1 - np.mean(squared, 1, where=cluster[:-1, None] == cluster[:-1]) / squared.mean(1)
+    np.testing.assert_allclose(found.continuous, [*expected.clip(0), np.nan], atol=1e-5)
+    assert list(found.flagged) == [*(expected > 0.7), False]
+    assert found.index[0] == pytest.approx((expected[:60] > 0.7).mean())
+
+
+def test_the_papers_positivity_follows_its_definition():
     cluster = np.repeat([0, 1, 2], [100, 100, 3])
     archetype = np.concatenate([np.zeros(100, int), np.arange(100) % 2 + 1, [2, 2, 2]])
-    positivity = Positivity.measure(0.7 * np.eye(3)[archetype] + 0.1, cluster)
+    positivity = Positivity.by_archetypes(0.7 * np.eye(3)[archetype] + 0.1, cluster)
     np.testing.assert_allclose(positivity.index, [1, 0.5, 0.5])
     np.testing.assert_allclose(positivity.continuous, np.where(cluster == 0, 0.8, 0.1))
     assert list(positivity.flagged) == list(cluster == 0)

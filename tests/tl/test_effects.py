@@ -51,7 +51,8 @@ def test_a_clone_is_marked_in_every_output_and_can_be_filtered():
     adata = fitted_rna(strength=0, clone=True)
     clone, effects = adata.obs["is_clone"], smo.spatial_effects(adata)
     assert effects.flagged[clone].mean() > 0.7
-    assert effects.positivity[clone].mean() > 0.6 > 0.1 > effects.positivity[~clone].mean()
+    assert effects.flagged[~clone].mean() < 0.1
+    assert effects.positivity[clone].mean() > effects.positivity[~clone].mean() + 0.25
     assert effects.values(0).attrs["confounded_cells"] == list(adata.obs_names[effects.flagged])
     assert effects.by_group(clone, 0).query("group")["confounded"].all()
     for mode in ("shrunk", "joint"):

@@ -1,0 +1,86 @@
+"""Average values over each cell's neighbourhood, at a scale that suits the tissue, without blurring borders."""
+
+import numpy as np
+import torch
+
+from simvi_mo._utils.arrays import chunks, subsample
+from simvi_mo.data.graph import SHELLS, Neighbours
+
+#: Scales are in cells. A kernel as wide as the distance to the sixth neighbour pools about this many, over all rounds.
+_CELLS_PER_WIDTH = 40
+#: The least that is chosen is a spot and those it touches. The most is what the table of 60 neighbours holds.
+MIN_SCALE, MAX_SCALE = 10.0, 160.0
+#: Borders can be seen only once noise is damped, so a plain round comes first, this much narrower.
+_FIRST_ROUND = 0.7
+_BORDER_ROUNDS = 2
+
+
+def scale_for(near: float, far: float) -> float:
+    """Give the number of cells to pool, from their correlation with the first and the second ring of neighbours.
+
+    Carried back to distance zero, it is the share of variance that belongs to the place. The kernel's width is the
+    ratio of the rest to that share.
+    """
+    if near <= 0:
+        return MAX_SCALE
+    # The second ring is twice as far, so an exponential decay would square the ratio. Half of that is the cautious choice.
+    shared = min(near * np.sqrt(near / np.clip(far, near / 4, near)), 1)
+    return float(np.clip(_CELLS_PER_WIDTH * (1 / shared - 1) ** 2, MIN_SCALE, MAX_SCALE))
+
+
+def pool(own: np.ndarray, neighbours: Neighbours, xy: np.ndarray | None, scale: float) -> np.ndarray:
+    """Average cells × axes over about `scale` cells."""
+    values, nearest = torch.tensor(own), torch.from_numpy(neighbours.nearest)
+    distances, reach = _squared_distances(neighbours, xy), min(scale, MAX_SCALE)
+    if reach > MIN_SCALE:
+        width = _FIRST_ROUND * np.sqrt((reach - MIN_SCALE) / _CELLS_PER_WIDTH)
+        values = _smooth(values, nearest, distances, width, keep_borders=False)
+    # Beyond the table's reach, more rounds stand in for a wider kernel.
+    for _ in range(round(_BORDER_ROUNDS * scale / reach)):
+        values = _smooth(values, nearest, distances, np.sqrt(reach / _CELLS_PER_WIDTH), keep_borders=True)
+    return values.numpy()
+
+
+def _squared_distances(neighbours: Neighbours, xy: np.ndarray | None) -> torch.Tensor:
+    """Give them in half precision, in units between the cell's own spacing and the typical one; inf for padding."""
+    nearest = neighbours.nearest
+    # Without coordinates, rank stands in for area.
+    squared = torch.arange(1, nearest.shape[1] + 1).div(SHELLS[0]).half().repeat(len(nearest), 1)
+    if xy is not None:
+        axes = np.ascontiguousarray(xy.T)
+
+        def measure(rows: slice | np.ndarray) -> np.ndarray:
+            lengths = sum(np.square(axis[nearest[rows]] - axis[rows, None]) for axis in axes)
+            return np.where(nearest[rows] >= 0, lengths, np.nan)
+
+        probe = measure(subsample(np.flatnonzero(nearest[:, 0] >= 0), 5000, 0))
+        typical = np.median(np.nan_to_num(np.fmax.reduce(probe[:, : SHELLS[0]], axis=1))) or 1.0
+        for rows in chunks(len(nearest)):
+            lengths = measure(rows) / typical
+            own = np.fmax.reduce(lengths[:, : SHELLS[0]], axis=1, keepdims=True).clip(1e-12)
+            # Beyond a ninefold difference in density, as between sections in other units, only its own counts.
+            lengths /= own / own.clip(1 / 9, 9) ** 0.7
+            squared[rows] = (
+                torch.from_numpy(lengths).half().where(torch.from_numpy(np.isfinite(lengths)), squared[rows])
+            )
+    return squared.masked_fill_(torch.from_numpy(nearest < 0), torch.inf)
+
+
+def _smooth(
+    values: torch.Tensor, nearest: torch.Tensor, distances: torch.Tensor, width: float, *, keep_borders: bool
+) -> torch.Tensor:
+    """Average with Gaussian weights. With `keep_borders`, neighbours that differ more than most count less."""
+
+    def gather(rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
+        steps = torch.nn.functional.embedding(nearest[rows].clamp_min(0), values).sub_(values[rows, None])
+        return steps, distances[rows].float().mul_(-0.5 / width**2).exp_()
+
+    steps, weights = gather(slice(None, None, len(values) // 5000 + 1))
+    usual = float((steps.square().sum(2) * weights).sum() / weights.sum().clamp_min(1e-6)) + 1e-12
+    smoothed = torch.empty_like(values)
+    for rows in chunks(len(values), 2048):
+        steps, weights = gather(rows)
+        if keep_borders:
+            weights *= steps.square().sum(2).div_(-usual).clamp_min_(-30).exp_()
+        smoothed[rows] = values[rows] + torch.bmm(weights[:, None], steps)[:, 0] / (1 + weights.sum(1, keepdim=True))
+    return smoothed

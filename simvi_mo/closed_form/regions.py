@@ -1,0 +1,56 @@
+"""Cut pooled niche axes into regions, and choose their number by stability."""
+
+import numpy as np
+
+from simvi_mo._utils.arrays import cross, subsample
+from simvi_mo._utils.mixture import Mixtures
+
+_FITTED_CELLS, _N_STARTS = 5000, 24
+#: A replicate's cells and starts, the replicates, and the cells on which they are compared. These leave a standard
+#: error of about 0.02 in the stability.
+_REPLICATE_CELLS, _REPLICATE_STARTS, _N_REPLICATES, _COMPARED_CELLS = 1000, 3, 16, 2000
+#: The fewest niches whose score is this near the best are chosen, so that chance does not decide between equals.
+_TOLERANCE = 0.02
+#: The search ends this far beyond the best number, or at the most that a legend can tell apart.
+_PATIENCE, MAX_NICHES = 6, 30
+_MIN_CELLS_PER_NICHE = 10
+
+
+def cut_regions(points: np.ndarray, learn_from: np.ndarray, n_regions: int, seed: int) -> np.ndarray:
+    """Label all `points` by a mixture that is fitted to the rows `learn_from`."""
+    sample = points[subsample(learn_from, max(_FITTED_CELLS, n_regions), seed)]
+    centre = sample.mean(0)
+    fits = Mixtures.fit(np.broadcast_to(sample - centre, (_N_STARTS, *sample.shape)), n_regions, seed)
+    return fits.best(_N_STARTS).labels(points - centre)[0]
+
+
+def stable_number(points: np.ndarray, tile: np.ndarray, seed: int) -> int:
+    """Choose the number of regions on which fits to resampled tissue agree most, for the detail that it gives.
+
+    Whole tiles are resampled, as pooling gives neighbours the same noise.
+    """
+    rng, points, tile = np.random.default_rng(seed), points - points.mean(0), cross(tile)
+    chances = (rng.exponential(size=tile.max() + 1)[tile] for _ in range(_N_REPLICATES))
+    replicates = np.stack([points[rng.choice(len(points), _REPLICATE_CELLS, p=each / each.sum())] for each in chances])
+    samples = np.repeat(replicates, _REPLICATE_STARTS, axis=0)
+    compared = points[subsample(np.arange(len(points)), _COMPARED_CELLS, seed)]
+    score = {1: 0.0}
+    for number in range(2, min(MAX_NICHES, len(points) // _MIN_CELLS_PER_NICHE) + 1):
+        labels = Mixtures.fit(samples, number, seed).best(_REPLICATE_STARTS).labels(compared)
+        # Any tissue can be halved in a stable way. The factor is the share of pairs that equal regions would part.
+        score[number] = mean_rand_index(labels) * (1 - 1 / number)
+        if number - max(score, key=score.__getitem__) >= _PATIENCE:
+            break
+    return next(number for number in score if score[number] >= max(score.values()) - _TOLERANCE)
+
+
+def mean_rand_index(labels: np.ndarray) -> float:
+    """Average the adjusted Rand index over all pairs of the rows of `labels`."""
+    n_fits, n_cells, size = *labels.shape, labels.max() + 1
+    members = np.eye(size, dtype=np.float32)[labels.T].reshape(n_cells, -1)
+    counts = (members.T @ members).astype(np.float64).reshape(n_fits, size, n_fits, size)
+    together = (counts * (counts - 1)).sum((1, 3)) / (n_cells * (n_cells - 1))
+    own = together.diagonal()
+    by_chance = np.outer(own, own)
+    index = (together - by_chance) / np.maximum((own[:, None] + own) / 2 - by_chance, 1e-12)
+    return float(index[np.triu_indices(n_fits, 1)].mean())
