@@ -1,10 +1,8 @@
 """What training adds to the closed-form stage: python benchmarks/network.py [STUDY ...] [--seeds 3]."""
 
 import numpy as np
-from common import QUIET, run_studies, show_means, yardstick
+from common import yardstick
 from scipy.spatial import KDTree
-
-import simvi_mo as smo
 
 scores = yardstick("scores")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors
 
 import simvi_mo as smo
 from simvi_mo._utils.archives import read_archive, unpack
@@ -16,23 +17,51 @@ from simvi_mo._utils.formats import MIGRATIONS, newest_version
 from simvi_mo.data.slots import read_fit, read_graph, write_fit
 
 FOLDERS = sorted((Path(__file__).parent / "formats").glob("v*"))
-NEWEST = Path(__file__).parent / "formats" / f"v{max(map(newest_version, MIGRATIONS))}"
+NEWEST = FOLDERS[-1]
 each_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
-def test_the_newest_version_has_a_folder():
-    assert NEWEST in FOLDERS
+def test_the_last_folder_has_the_newest_versions():
+    for kind in ("model", "effects"):
+        with safetensors.safe_open(NEWEST / f"{kind}.safetensors", "np") as archive:
+            assert int(archive.metadata()["format_version"]) == newest_version(kind)
+    assert smo.io.read(NEWEST / "annotated.h5mu").uns["simvi_mo"]["format_version"] == newest_version("annotation")
 
 
 @each_version
 def test_a_model_gives_its_embeddings(folder):
     stored, model = smo.io.read(folder / "annotated.h5mu"), smo.load(folder / "model.safetensors")
     embedded = model.transform(stored.copy())
-    for slot in ("X_intrinsic", "X_spatial", "X_niche"):
+    for slot in ("X_intrinsic", "X_spatial"):
         np.testing.assert_allclose(embedded.obsm[slot], stored.obsm[slot], atol=2e-3)
+    if read_fit(stored).record.niche_scale:
+        np.testing.assert_allclose(embedded.obsm["X_niche"], stored.obsm["X_niche"], atol=2e-3)
+    else:  # the same axes, pooled in today's way
+        assert np.corrcoef(embedded.obsm["X_niche"][:, 0], stored.obsm["X_niche"][:, 0])[0, 1] > 0.95
     np.testing.assert_allclose(embedded["atac"].obsm["X_lsi"], stored["atac"].obsm["X_lsi"], atol=2e-3)
     assert model.history["step"].is_monotonic_increasing
     assert set(model.diagnostics().modality_shares["X_spatial"]) == {"rna", "atac", "protein"}
+
+
+def test_a_paper_model_of_version_1_gives_its_embeddings_and_attention_also_when_saved_again(tmp_path):
+    data, expected = smo.io.read(FOLDERS[0] / "annotated.h5mu"), np.load(FOLDERS[0] / "paper.npz")
+    smo.load(FOLDERS[0] / "paper.safetensors").save(tmp_path / "again")
+    model = smo.load(tmp_path / "again")
+    model.transform(data)
+    for slot in ("X_intrinsic", "X_spatial"):
+        np.testing.assert_allclose(data.obsm[slot], expected[slot], atol=1e-4)
+    np.testing.assert_allclose(model.attention(data).data, expected["attention"], atol=1e-5)
+    assert model.predict(data).notna().all(axis=None)
+
+
+def test_an_annotated_file_of_version_1_keeps_its_niche_axes_and_says_how_to_get_a_scale():
+    stored = smo.io.read(FOLDERS[0] / "annotated.h5mu")
+    np.testing.assert_array_equal(read_fit(stored).niche, stored.obsm["X_niche"])
+    assert smo.tl.niches(stored, 3).nunique() == 3
+    with pytest.raises(smo.InputError, match=r"model\.transform"):
+        smo.tl.niches(stored, 3, scale=20)
+    smo.load(FOLDERS[0] / "model.safetensors").transform(stored)
+    assert smo.tl.niches(stored, 3, scale=20).nunique() == 3
 
 
 @each_version
@@ -100,12 +129,8 @@ def test_the_paper_presets_weights_and_checkpoints_keep_their_keys(small_tissue,
     assert set(checkpoint) == {"run", "step", "history", "moments", "weights"}
     assert model["config"]["checkpoint"] is None
     only_here = model["network"].keys() - read_archive(NEWEST / "model.safetensors", "model")["network"].keys()
-    assert only_here == {
-        "encoder_batch",
-        "attention.query.weight",
-        "attention.query.bias",
-        "decoders.0.cell_gate.weight",
-    }
+    attention = ["att", "bias", "lin_l.weight", "lin_l.bias", "lin_r.weight", "lin_r.bias"]
+    assert only_here == {"encoder_batch", "decoders.0.cell_gate.weight", *(f"attention.layer.{n}" for n in attention)}
 
 
 def test_migrations_run_in_order_from_the_version_of_the_file(monkeypatch, tmp_path):

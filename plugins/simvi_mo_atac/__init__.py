@@ -13,6 +13,7 @@ from simvi_mo.plugin import (
     InputError,
     Matrix,
     Modality,
+    Target,
     fit_lsi,
     log_normalise,
     project,
@@ -23,6 +24,7 @@ from simvi_mo.plugin import (
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from torch import Tensor, nn
 
 
 @dataclass(kw_only=True, eq=False)
@@ -86,3 +88,10 @@ class ATAC(Modality):
 
     def decoder(self, n_hidden: int) -> GaussianDecoder:
         return GaussianDecoder(n_hidden, len(self.state["centre"]), min_scale=0.7)
+
+    def expected(self, decoder: nn.Module, hidden: Tensor, target: Target) -> np.ndarray:
+        """Give each peak's mean count, times the TF-IDF that the decoded components restore over the average cell's."""
+        loadings, idf = self.state["loadings"], self.state["idf"]
+        average = loadings @ self.state["centre"]
+        per_unit = np.divide(1, average * idf, out=np.zeros_like(average), where=average * idf > 0)
+        return ((decoder(hidden, target).mean.cpu().numpy() @ loadings.T + average) * per_unit).clip(0)

@@ -7,10 +7,20 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
-from simvi_mo.plugin import AdditiveScale, GaussianDecoder, InputError, Matrix, Modality, log_normalise, row_totals
+from simvi_mo.plugin import (
+    AdditiveScale,
+    GaussianDecoder,
+    InputError,
+    Matrix,
+    Modality,
+    Target,
+    log_normalise,
+    row_totals,
+)
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from torch import Tensor, nn
 
 Transform = Literal["auto", "log_share", "clr", "arcsinh", "none"]
 # In a smaller panel the total is mostly biology, so dividing by it would move every marker.
@@ -93,6 +103,9 @@ class Protein(Modality):
 
     def decoder(self, n_hidden: int) -> GaussianDecoder:
         return GaussianDecoder(n_hidden, len(self.features), min_scale=0.25)
+
+    def expected(self, decoder: nn.Module, hidden: Tensor, target: Target) -> np.ndarray:
+        return decoder(hidden, target).mean.cpu().numpy() * self.state["scale"] + self.state["centre"]
 
 
 def _suitable_transform(raw: np.ndarray) -> str:

@@ -13,6 +13,7 @@ from simvi_mo.plugin import (
     InputError,
     Matrix,
     Modality,
+    Target,
     column_moments,
     log_normalise,
     require_counts,
@@ -22,6 +23,7 @@ from simvi_mo_rna.decoder import CountDecoder
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from torch import Tensor, nn
 
 
 @dataclass(kw_only=True, eq=False)
@@ -47,7 +49,7 @@ class RNA(Modality):
     api_version = 1
     sparse_targets = True
     presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "paper": {"zero_inflation": "cell", "normalise_input": False, "warm_start": False}
+        "paper": {"zero_inflation": "cell", "normalise_input": False, "warm_start": False, "n_top_genes": None}
     }
 
     likelihood: Literal["zinb", "nb"] = "zinb"
@@ -118,6 +120,14 @@ class RNA(Modality):
             zero_inflation=self.zero_inflation if self.likelihood == "zinb" else None,
             library_prior=self.state["log_total_moments"] if self.library_size == "latent" else None,
         )
+
+    def expected(self, decoder: nn.Module, hidden: Tensor, target: Target) -> np.ndarray:
+        """Give the expected counts in a cell whose total is the geometric mean."""
+        assert isinstance(decoder, CountDecoder)
+        counts = np.full((len(hidden), len(self.features)), np.nan, np.float32)
+        total = np.exp(self.state["log_total_moments"][0])
+        counts[:, self.state["genes"]] = total * decoder.expected_shares(hidden).cpu().numpy()
+        return counts
 
     def _selected(self, values: sparse.csr_matrix) -> sparse.csr_matrix:
         genes = self.state["genes"]

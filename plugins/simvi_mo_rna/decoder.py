@@ -42,10 +42,16 @@ class CountDecoder(nn.Module):
         counts = target["x"]
         totals = hidden.new_zeros(len(hidden)).index_add_(0, counts.indices()[0], counts.values())
         log_library, library_kl = self._library(hidden, totals.clamp_min(1e-3).log())
-        gate: Tensor | None = self.gene_gate
-        if self.cell_gate is not None:
-            gate = self.cell_gate(hidden) + gate
-        return count_log_prob(counts, self.shares(hidden), log_library, self.log_theta.clamp(-8, 9), gate) - library_kl
+        log_theta = self.log_theta.clamp(-8, 9)
+        return count_log_prob(counts, self.shares(hidden), log_library, log_theta, self._gate(hidden)) - library_kl
+
+    def expected_shares(self, hidden: Tensor) -> Tensor:
+        """Give each gene's expected share of a cell's counts, extra zeros included."""
+        gate = self._gate(hidden)
+        return (self.shares(hidden) - (0 if gate is None else nn.functional.softplus(gate))).softmax(1)
+
+    def _gate(self, hidden: Tensor) -> Tensor | None:
+        return self.gene_gate if self.cell_gate is None else self.cell_gate(hidden) + self.gene_gate
 
     def _library(self, hidden: Tensor, log_totals: Tensor) -> tuple[Tensor, Tensor | float]:
         if not self.library_prior:

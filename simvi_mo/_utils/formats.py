@@ -35,12 +35,42 @@ def _effects_gain_drivers(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"by_type": by_type | {"data": by_type["data"] | unknown}, "drivers": None, "labels": []}
 
 
+#: What the settings that version 2 added were in every fit of version 1.
+_FIRST_SETTINGS = {"attention": True, "response_weight": 0.0, "max_gradient_norm": 100.0}
+
+
+def _model_gains_scale(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had attention weights under other names, and niche axes of the two embeddings alone."""
+    network, config = dict(stored["network"]), stored["config"] | _FIRST_SETTINGS
+    for part in ("weight", "bias"):
+        value = network[f"attention.layer.lin_l.{part}"] = network.pop(f"attention.value.{part}")
+        network[f"attention.layer.lin_r.{part}"] = network.pop(f"attention.query.{part}", np.zeros_like(value))
+    network["attention.layer.att"] = network.pop("attention.score.weight")[None]
+    network["attention.layer.bias"] = np.zeros_like(value)
+    if (niche := stored["niche_space"]) is not None:
+        n_components, identity = stored["identity"]["centroids"].shape[1], slice(0, -config["n_spatial"])
+        axes = niche["axes"][identity]
+        niche = niche | {
+            "metric": np.eye(config["n_intrinsic"], dtype=np.float32),
+            "centre": np.pad(niche["centre"][identity], (n_components, 0)),
+            "axes": np.pad(axes[:, axes.any(0)], ((n_components, 0), (0, 0))),
+            "scale": 100.0,  # about what it pooled everywhere
+        }
+    return stored | {"config": config, "network": network, "niche_space": niche}
+
+
+def _annotation_gains_scale(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 kept neither the niche axes before pooling nor their scale."""
+    record = stored["record"]
+    return stored | {"record": record | {"params": record["params"] | _FIRST_SETTINGS, "niche_scale": None}}
+
+
 #: The first of each list leads from version 1 to version 2.
 MIGRATIONS: dict[Format, list[Migration]] = {
-    "model": [],
+    "model": [_model_gains_scale],
     "effects": [_effects_gain_types, _effects_gain_drivers],
     "checkpoint": [],
-    "annotation": [],
+    "annotation": [_annotation_gains_scale],
 }
 
 

@@ -12,7 +12,7 @@ from simvi_mo._utils.arrays import chunks
 
 #: How far the covariance is drawn towards a sphere. Unshrunk, faint axes such as what is left of a batch count as
 #: much as the main ones.
-_SHRINKAGE = 0.3
+_SHRINKAGE = 0.35
 #: Labels change little after these: first of k-means, then of expectation maximisation.
 _LLOYD_STEPS, _EM_STEPS = 8, 20
 

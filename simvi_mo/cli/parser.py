@@ -131,6 +131,9 @@ def _add_training(parser: argparse.ArgumentParser) -> Any:
 def _add_analysis(parser: argparse.ArgumentParser) -> Any:
     analysis = parser.add_argument_group("analysis")
     analysis.add_argument("--niches", type=_at_least(2), metavar="N", help="the number of niches (default: by data)")
+    analysis.add_argument(
+        "--niche-scale", type=_at_least(1), metavar="CELLS", help="cells to pool for niches (default: by data)"
+    )
     _add_predictors(analysis)
     analysis.add_argument("--genome", type=Path, metavar="FASTA", help="go on to states, their peaks and their motifs")
     analysis.add_argument("--gtf", type=Path, metavar="GTF", help="with --genome, link peaks to their nearest genes")

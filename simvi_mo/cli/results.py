@@ -92,7 +92,9 @@ def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
     effects: dict[str, smo.Effects] = {}
     controls: dict[str, smo.Effects] = {}
     logger.info("Finding niches")
-    niches = smo.tl.niches(data, args.niches, key_added=_unused_key(data, "niche"), seed=args.seed)
+    niches = smo.tl.niches(
+        data, args.niches, scale=args.niche_scale, key_added=_unused_key(data, "niche"), seed=args.seed
+    )
     analysis = Analysis(data, effects, controls, niche_key=str(niches.name))
     options: dict[str, Any] = {"covariates": args.covariates or None, "seed": args.seed}
     keys = {key or str(plugin["name"]): key for key, plugin in analysis.fit.record.modalities.items()}

@@ -11,10 +11,10 @@ from simvi_mo.closed_form.components import ComponentScores, signal_weights
 
 _FITTED_CELLS, _MAX_STATES, _CELLS_PER_STATE = 10_000, 40, 50
 #: Added to the variance within states, in units of noise, so that no axis is stretched for being quiet by chance.
-_RIDGE = 0.4
+_RIDGE = 0.3
 #: Each axis is weighed by this power of the share of its variance that lies between states. The last axes are mostly
 #: noise and weak responses, which blur cell types and leak.
-_EMPHASIS = 0.4
+_EMPHASIS = 0.35
 
 
 def anchor_of(

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from simvi_mo._utils.arrays import chunks, fix_signs, gram, subsample
+from simvi_mo._utils.arrays import chunks, demean, fix_signs, gram, subsample, whitener
 from simvi_mo._utils.clustering import k_means
 from simvi_mo.closed_form.components import ComponentScores, signal_weights
-from simvi_mo.closed_form.pooling import scale_for
+from simvi_mo.closed_form.pooling import MIN_SCALE, scale_for
 from simvi_mo.data.graph import SHELLS, Neighbours
 
-_FITTED_CELLS, _MAX_STATES, _N_AXES = 20_000, 50, 12
-#: The spread of the intrinsic embedding and of the states, relative to the profile's. The profile carries the gradients
-#: between spots, which identity lacks; the other two tell apart mixes of cell types with a similar mean.
+_FITTED_CELLS, _MAX_STATES, _N_AXES = 20_000, 80, 12
+#: The spread of the intrinsic embedding and of the states, relative to a spot's profile. The profile carries the
+#: gradients between spots, which identity lacks; the other two tell apart mixes of cell types with a similar mean.
 _INTRINSIC_WEIGHT, _STATE_WEIGHT = 0.7, 0.5
 #: 0 would rank axes by shared variance, which favours abundant types, and 1 by correlation, which favours any faint
 #: smooth trend.
@@ -42,7 +42,9 @@ class CellDescriptions:
 class NicheSpace:
     """A map from each cell to the niche axes, and the scale at which to pool them."""
 
-    #: Centres of fine cell states, in the intrinsic embedding.
+    #: Whitens the intrinsic embedding within groups, so that the axes of rare types count too.
+    metric: np.ndarray
+    #: Centres of fine cell states, in the whitened embedding.
     states: np.ndarray
     sharpness: float
     #: Applied to a cell's profile, its intrinsic embedding and its nearness to the states, side by side.
@@ -55,10 +57,12 @@ class NicheSpace:
     def fit(cls, cells: CellDescriptions, neighbours: Neighbours, seed: int) -> NicheSpace:
         placed = np.flatnonzero(neighbours.nearest[:, 0] >= 0)
         rows = subsample(placed, _FITTED_CELLS, seed)
-        intrinsic = cells.intrinsic[rows]
+        within = demean(cells.intrinsic[rows], cells.group[rows])
+        metric = whitener(gram(within, within) / len(rows) + 1e-3 * np.eye(within.shape[1]), 0).astype(np.float32)
+        intrinsic = cells.intrinsic[rows] @ metric
         states, state = k_means(intrinsic, min(_MAX_STATES, len(rows) // 10 + 1), seed, n_starts=None)
         misfit = float(np.square(intrinsic - states[state]).sum(1).mean())
-        space = cls(states, 5 / max(misfit, 1e-6), np.zeros(0), np.zeros(0), 0.0)
+        space = cls(metric, states, 5 / max(misfit, 1e-6), np.zeros(0), np.zeros(0), 0.0)
         own = space._describe(cells, rows)
         space.centre = own.mean(0)
         own -= space.centre
@@ -68,11 +72,15 @@ class NicheSpace:
         # The scale goes by the profile alone, whose noise no network has removed.
         n_profile = len(cells.components.variance)
         leading = np.linalg.eigh(near[:n_profile, :n_profile])[1][:, -_N_AXES:]
-        total, *shared = (np.trace(leading.T @ each[:n_profile, :n_profile] @ leading) for each in (covariance, near, far))
+        total, *shared = (
+            np.trace(leading.T @ each[:n_profile, :n_profile] @ leading) for each in (covariance, near, far)
+        )
         space.scale = scale_for(*np.divide(shared, total + 1e-12))
 
+        # Where neighbours differ widely, they are single cells, and their profiles' trends are responses, not regions.
+        spreads = [np.sqrt(MIN_SCALE / space.scale), _INTRINSIC_WEIGHT, _STATE_WEIGHT]
         block = np.repeat([0, 1, 2], [n_profile, intrinsic.shape[1], len(states)])
-        weight = ([1, _INTRINSIC_WEIGHT, _STATE_WEIGHT] / np.sqrt(np.bincount(block, covariance.diagonal()) + 1e-12))[block]
+        weight = (spreads / np.sqrt(np.bincount(block, covariance.diagonal()) + 1e-12))[block]
         products = np.outer(weight, weight)
         space.axes = (weight[:, None] * _shared_axes(covariance * products, near * products)).astype(np.float32)
         return space
@@ -83,7 +91,7 @@ class NicheSpace:
         return np.vstack([(part - self.centre) @ self.axes for part in parts], dtype=np.float32)
 
     def _describe(self, cells: CellDescriptions, rows: slice | np.ndarray) -> np.ndarray:
-        intrinsic = cells.intrinsic[rows]
+        intrinsic = cells.intrinsic[rows] @ self.metric
         nearness = softmax(self.sharpness * (2 * intrinsic @ self.states.T - np.square(self.states).sum(1)), axis=1)
         return np.hstack([cells.profiles(rows), intrinsic, nearness], dtype=np.float32)
 

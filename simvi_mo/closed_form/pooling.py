@@ -8,10 +8,10 @@ from simvi_mo.data.graph import SHELLS, Neighbours
 
 #: Scales are in cells. A kernel as wide as the distance to the sixth neighbour pools about this many, over all rounds.
 _CELLS_PER_WIDTH = 40
-#: The least that is chosen is a spot and those it touches. The most is what the table of 60 neighbours holds.
-MIN_SCALE, MAX_SCALE = 10.0, 160.0
+#: The least that is chosen is a spot and its twelve nearest. The most is what the table of 60 neighbours holds.
+MIN_SCALE, MAX_SCALE = 13.0, 160.0
 #: Borders can be seen only once noise is damped, so a plain round comes first, this much narrower.
-_FIRST_ROUND = 0.7
+_FIRST_ROUND = 0.75
 _BORDER_ROUNDS = 2
 
 

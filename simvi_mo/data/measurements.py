@@ -82,7 +82,11 @@ class Measurements:
                 return f"layers[{layer!r}] holds counts: pass smo.modality(..., layer={layer!r}), or --layer {layer}."
         if self.adata.raw is not None and not evidence_against_counts(as_csr(self.adata.raw.X[:500])):
             return "Its .raw holds counts: use adata.raw.to_adata()."
-        return "Put raw counts in X or a layer; for normalised values use smo.modality('protein', transform='none')."
+        choice, option = ({self.key: "continuous"}, f"{self.key}=") if self.key else ("continuous", "")
+        return (
+            f"Put raw counts in X or a layer. To use the values as they are, fit with modalities={choice!r}, or "
+            f"--modality {option}continuous."
+        )
 
     def _wrap(self, matrices: dict[str | None, sparse.csr_matrix]) -> AnnData:
         if not self._in_order:

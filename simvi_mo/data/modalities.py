@@ -62,7 +62,7 @@ def choose_modalities(data: Data, choice: ModalityChoice, preset: str) -> dict[s
         if plugin is None:
             raise InputError(
                 f"No plugin is named like the modality {key!r}. Say which reads it, as in modalities={{{key!r}: "
-                f"'protein'}} (--modality {key}=protein), or leave it out. "
+                f"'continuous'}} (--modality {key}=continuous) for normalised values, or leave it out. "
                 f"Installed: {', '.join(registry.installed())}."
             )
         chosen[key] = modality = resolve(plugin)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from simvi_mo._utils.arrays import demean
 from simvi_mo.data.layout import Layout
@@ -36,7 +35,7 @@ def gather_cells(
     strength = model.surroundings.strength
     # A faint direction can leak little, and is as likely to be a subtype, which the intrinsic embedding should keep.
     emphasis = np.sqrt(np.interp(strength, [0.08, 0.2], [0.01, 1])).astype(np.float32)
-    graph, measured = layout.neighbours.graph, inputs.components.observed.any(1)
+    measured = inputs.components.observed.any(1)
     rings = Rings(layout.neighbours.nearest, np.where(measured, group, -1), np.exp(model.identity.log_share))
     cells = Cells(
         inputs=inputs.for_encoders(),
@@ -49,7 +48,8 @@ def gather_cells(
         response=demean(treatment[:, : len(strength)], layout.strata(group)) * emphasis,
         anchor=np.zeros((len(group), 0), np.float32),
         deviation=np.zeros((len(group), 0), np.float32),
-        graph=graph if model.config.uses_attention else sparse.csr_matrix(graph.shape, dtype=np.float32),
+        graph=layout.neighbours.graph,
+        attends=model.config.uses_attention,
         rings=rings if model.config.response_weight else None,
     )
     return PreparedCells(layout, inputs, cells)

@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 
 from simvi_mo._utils.arrays import chunks
-from simvi_mo._utils.progress import progress
+from simvi_mo._utils.progress import logger, progress
 from simvi_mo.fitting.cells import PreparedCells
 from simvi_mo.vae.network import Network
 
@@ -33,6 +33,10 @@ def embed(network: Network, prepared: PreparedCells, device: torch.device, size:
 
 def attention_matrix(network: Network, prepared: PreparedCells, device: torch.device) -> sparse.csr_matrix:
     matrix = prepared.cells.graph.copy()
+    if not prepared.cells.attends:
+        logger.warning("This model has no attention, so its weights are equal. Fit with Config(attention=True).")
+        matrix.data /= np.repeat(matrix.getnnz(1), matrix.getnnz(1))
+        return matrix
     for rows, _, _, weights in _passes(network, prepared, device, _CELLS_PER_PASS):
         rank = np.arange(weights.shape[1])
         present = rank < (matrix.indptr[rows + 1] - matrix.indptr[rows])[:, None]

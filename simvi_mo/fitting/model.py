@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from copy import deepcopy
+from typing import Any
 
+import pandas as pd
 from scipy import sparse
 
 from simvi_mo._utils.archives import read_archive, write_archive
@@ -16,8 +18,9 @@ from simvi_mo.diagnostics import Diagnostics
 from simvi_mo.errors import InputError
 from simvi_mo.fitting.annotation import annotate
 from simvi_mo.fitting.embedding import attention_matrix, embed
-from simvi_mo.fitting.new_data import prepare_new_cells
+from simvi_mo.fitting.new_data import match_sources, prepare_new_cells
 from simvi_mo.fitting.parts import TrainedParts
+from simvi_mo.fitting.prediction import Where, expected_values, predicted_key
 from simvi_mo.fitting.schema import MODEL, restore_model
 from simvi_mo.plugin import Modality
 from simvi_mo.vae.distributed import pick_device, plain_torch
@@ -66,14 +69,61 @@ class Model(TrainedParts):
             `spatial_key`, `library_key`, `batch_key`, `labels_key` or `graph_key`, where they differ from `fit`'s.
         """
         require_spared(keys.get("spatial_key") or self.keys.spatial_key, key_added)
-        prepared = prepare_new_cells(self, data, modalities, one_tissue, keys)
+        prepared = prepare_new_cells(self, data, match_sources(self, data, modalities), one_tissue, keys)
         annotate(data, self, prepared, embed(self.network, prepared, pick_device(device)), key_added)
         return data
 
     @plain_torch()
+    def predict(
+        self,
+        data: Data,
+        modality: str | None = None,
+        *,
+        surroundings: Where = "observed",
+        features: Any = None,
+        modalities: ModalityChoice = None,
+        one_tissue: bool = False,
+        device: str = "auto",
+        **keys: str | None,
+    ) -> pd.DataFrame:
+        """Give denoised values of one modality, also for the cells that lack it. Nothing is written.
+
+        Parameters
+        ----------
+        data
+            Fitted or new cells, as in `transform`. The modality may be absent from some cells or from all.
+        modality
+            Its key. It can be left out if one modality trained the model.
+        surroundings
+            ``"observed"``, or ``"average"`` for the mean spatial state of the cell's identity group in its section.
+        features
+            Names, positions or a mask. By default, all that trained the model.
+        modalities, one_tissue, **keys
+            As in `transform`.
+
+        Returns
+        -------
+        Cells × features, for a cell of typical depth in its own batch: counts for RNA and ATAC, transformed values for
+        protein, and the given units for continuous values. NaN for a cell in which nothing was measured.
+
+        Examples
+        --------
+        >>> denoised = model.predict(mdata, "rna")
+        >>> change = denoised - model.predict(mdata, "rna", surroundings="average")
+        """
+        key, sources = predicted_key(self, modality, surroundings), match_sources(self, data, modalities)
+        prepared = prepare_new_cells(self, data, sources, one_tissue, keys)
+        values = expected_values(self, prepared, key, sources.get(key), surroundings, features, pick_device(device))
+        values.index = data.obs_names.copy()
+        return values
+
+    @plain_torch()
     def attention(self, data: Data, *, device: str = "auto", **keys: str | None) -> sparse.csr_matrix:
-        """Give the cells × cells matrix whose row i holds the weights that cell i puts on its neighbours."""
-        prepared = prepare_new_cells(self, data, None, False, keys)
+        """Give the cells × cells matrix whose row i holds the weights that cell i puts on its neighbours.
+
+        They are equal unless the model has attention, as the paper preset and ``Config(attention=True)`` do.
+        """
+        prepared = prepare_new_cells(self, data, match_sources(self, data, None), False, keys)
         return attention_matrix(self.network, prepared, pick_device(device))
 
     def diagnostics(self) -> Diagnostics:

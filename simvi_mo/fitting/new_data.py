@@ -27,13 +27,12 @@ MAX_ABSENT_FEATURES = 0.2
 def prepare_new_cells(
     model: ClosedFormParts,
     data: access.Data,
-    choice: ModalityChoice,
+    sources: dict[str, Source],
     one_tissue: bool,
     given_keys: dict[str, str | None],
 ) -> PreparedCells:
     """Apply the stages of `fit` that come before training, with what the model learned in them."""
     keys = _keys_for(model, data, given_keys)
-    sources = _sources(model, data, choice)
     layout = Layout.read(data, keys, replace(model.config, one_tissue=one_tissue or model.config.one_tissue))
     inputs = read_inputs(sources, model, model.config)
     offsets = _batch_offsets(model, sources, layout, inputs.components)
@@ -84,7 +83,8 @@ def _match_modalities(model: ClosedFormParts, data: access.Data, choice: Modalit
     return matched
 
 
-def _sources(model: ClosedFormParts, data: access.Data, choice: ModalityChoice) -> dict[str, Source]:
+def match_sources(model: ClosedFormParts, data: access.Data, choice: ModalityChoice) -> dict[str, Source]:
+    """Give those of the model's modalities that the data hold, with the features in the fitted order."""
     data_keys = _match_modalities(model, data, choice)
     given = {} if choice is None else as_mapping(data, choice)
     sources = {}

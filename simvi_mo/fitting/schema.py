@@ -43,7 +43,7 @@ MODEL = Schema(
     *_CLOSED_FORM.fields,
     Field("network", Codec(dump=weights_of)),
     Field("history", HISTORY),
-    Field("niche_space", optional(Schema(NicheSpace, "states", "sharpness", "centre", "axes", "scale"))),
+    Field("niche_space", optional(Schema(NicheSpace, "metric", "states", "sharpness", "centre", "axes", "scale"))),
     Field("checks", DIAGNOSTICS),
     "set_aside",
 )

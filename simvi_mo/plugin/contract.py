@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy import sparse
-from torch import nn
+from torch import Tensor, nn
 
 from simvi_mo._utils.additive import AdditiveScale
 from simvi_mo._utils.matrices import Matrix, as_csr
 from simvi_mo.errors import InputError, not_found
+from simvi_mo.plugin.decoders import Target
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -118,3 +119,20 @@ class Modality(ABC):
 
         It returns a torch or Pyro distribution over ``target["x"]``, or each cell's log-probability.
         """
+
+    def expected(self, decoder: nn.Module, hidden: Tensor, target: Target) -> np.ndarray:
+        """Give what `Model.predict` returns: a column per feature, NaN for those that the decoder leaves out.
+
+        Every row of `target` is that of one cell of typical depth. It is empty if the data lack this modality. The
+        default is the mean of the decoder's distribution.
+        """
+        name = type(self).__name__
+        if not target:
+            raise InputError(
+                f"{name} predicts from a measured cell's target, and these data have none. Include some cells with "
+                "this modality, or give the plugin an `expected` method."
+            )
+        decoded = decoder(hidden, target)
+        if isinstance(decoded, Tensor) or decoded.mean.shape != (len(hidden), len(self.features)):
+            raise InputError(f"The decoder of {name} has no mean for each feature. Give it an `expected` method.")
+        return decoded.mean.cpu().numpy()

@@ -43,13 +43,18 @@ def _paragraph(analysis: Analysis) -> str:
         f"preset, seed {settings.seed}), which builds on SIMVI (Dong et al., Nature Communications 16, 2990, 2025).",
         f"Each cell was linked to {neighbours}"
         + (f" within each of {count} sections." if (count := analysis.n_sections) > 1 else "."),
-        f"A variational autoencoder separated a {config.n_intrinsic}-dimensional intrinsic state from a "
+        "Identity groups, batch and depth corrections, and the directions of the surroundings that predict a cell were "
+        "fitted by clustering and linear models on principal components.",
+        f"A variational autoencoder then separated a {config.n_intrinsic}-dimensional intrinsic state from a "
         f"{config.n_spatial}-dimensional spatial state"
         + (f", conditioned on {count} batches" if (count := analysis.batches.nunique()) > 1 else "")
         + (f", guided by the labels in '{keys.labels_key}'." if keys.labels_key else "."),
     ]
     if analysis.niche_key is not None:
-        sentences.append("Niches were clustered from embeddings pooled over each cell's neighbourhood.")
+        sentences.append(
+            "Niches were clustered from the axes of the cells' profiles and intrinsic states that neighbours share, "
+            "pooled over each cell's neighbourhood."
+        )
     exposures = [effects.params.get("exposure") for effects in analysis.effects.values()]
     if names := dict.fromkeys(name for own in exposures for name in own or []):
         sentences.append(
@@ -65,6 +70,12 @@ def _paragraph(analysis: Analysis) -> str:
             "fields and learned directions, joined by the Cauchy combination. It was called responsive at a weighted "
             "Benjamini–Hochberg q-value below 0.05, unless separate subtypes explained the effect. A neighbour type "
             "was named as its driver if its share had an effect beside a smooth random field."
+        )
+    if modes := {effects.params["mode"] for effects in analysis.effects.values()}:
+        sentences.append(
+            "Effects and p-values came from linear models of the measured values. The autoencoder's intrinsic state "
+            "served to tell subtypes apart and to let slopes vary between cells"
+            + ("." if modes == {"shrunk"} else "; in the paper's modes, effects were estimated on both of its states.")
         )
     if analysis.controls:
         sentences.append("As a control, the model was refitted with the cells' positions shuffled.")

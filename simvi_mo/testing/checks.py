@@ -77,10 +77,15 @@ def shapes_are_right(modality: Modality, adata: AnnData) -> None:
     if scale := lifecycle.additive_scale_of(fitted, fitted.covariates(adata)):
         by_cell = all(each is None or np.shape(each) == (adata.n_obs,) for each in (scale.size, scale.offset))
         require(by_cell, "additive_scale's size and offset must be 1-D, with a number for each cell.")
+    probe = Probe(fitted, adata)
     require(
-        Probe(fitted, adata).log_prob().shape == (adata.n_obs,),
+        probe.log_prob().shape == (adata.n_obs,),
         "the decoder must return a distribution, or one log-probability for each cell.",
     )
+    if "expected" in vars(type(fitted)):
+        with torch.no_grad():
+            expected = fitted.expected(probe.decoder, probe.hidden(), probe.target)
+        require(expected.shape == adata.shape, "expected must have a row for each cell and a column for each feature.")
 
 
 @_check

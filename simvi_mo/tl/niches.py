@@ -95,6 +95,6 @@ def _pooled_again(data: access.Data, fitted: StoredFit, scale: float, fit_key: s
 
 
 def _outside_fragments(piece: np.ndarray) -> np.ndarray:
-    """Give the cells that define niches. A fragment has too few cells to pool, and its noise would pass for a region."""
+    """Give the cells that define niches. A fragment has too few to pool, and its noise would pass for a region."""
     size = np.bincount(piece)[piece]
     return np.flatnonzero(size >= min(graph.SHELLS[-1], np.median(size)))

@@ -67,14 +67,15 @@ class Cells:
     response: np.ndarray
     anchor: np.ndarray
     deviation: np.ndarray
-    #: The edges along which cells attend, if any.
     graph: sparse.csr_matrix
+    #: Whether the network has attention, and so must encode the neighbours too.
+    attends: bool
     rings: Rings | None
     targets: list[Targets] = field(default_factory=list)
 
     def assemble(self, cells: np.ndarray, device: torch.device) -> Batch:
         """Gather `cells` and their neighbours."""
-        edges = self.graph[cells]
+        edges = self.graph[cells] if self.attends else sparse.csr_matrix((len(cells), 1))
         degree = np.diff(edges.indptr)
         rows = np.concatenate([cells, np.setdiff1d(edges.indices, cells)])
         order = np.argsort(rows)

@@ -61,7 +61,8 @@ class Checkpoint:
         saved = _SCHEMA.load(read_archive(self.path, "checkpoint"))
         if saved.run != self.run:
             raise InputError(
-                f"{self.path} is a checkpoint of other data or settings. Delete it, or choose another path."
+                f"{self.path} is a checkpoint of other data or settings, or of another release. Delete it, or choose "
+                "another path."
             )
         load_weights(self.network, saved.weights)
         self.optimiser.moments.copy_(torch.tensor(saved.moments))

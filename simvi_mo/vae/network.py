@@ -67,7 +67,7 @@ class Network(nn.Module):
         self.classifier = nn.Linear(n_z, n_labels) if n_labels else None
 
     def encode(self, batch: Batch, permutation_rate: float = 0.0) -> tuple[Posterior, Posterior, Tensor]:
-        """Give the intrinsic and spatial posteriors of the batch's cells, and their attention weights."""
+        """Give the intrinsic and spatial posteriors of the batch's cells, and any attention weights."""
         fused = self._fuse(batch, permutation_rate)
         hidden = torch.cat([fused, self.body(fused)], 1) if self.config.layers == "shortcut" else self.body(fused)
         mean, log_variance = self.heads(hidden).chunk(2, 1)
@@ -84,9 +84,7 @@ class Network(nn.Module):
 
     def log_likelihoods(self, batch: Batch, intrinsic: Tensor, spatial: Tensor) -> Tensor:
         """Give cells × modalities, zero where a modality is missing."""
-        shared = self.trunk(torch.cat([intrinsic, spatial], 1)) + _rows(
-            self.decoder_batch, batch.batch[: batch.n_cells]
-        )
+        shared = self.shared_hidden(intrinsic, spatial, batch.batch[: batch.n_cells])
         columns = []
         for index, (decoder, target) in enumerate(zip(self.decoders, batch.targets, strict=True)):
             rows = batch.observed[: batch.n_cells, index].nonzero().squeeze(1)
@@ -97,6 +95,10 @@ class Network(nn.Module):
                 column = column.index_add(0, rows, cell_log_prob(decoded, target).to(column.dtype))
             columns.append(column)
         return torch.stack(columns, 1)
+
+    def shared_hidden(self, intrinsic: Tensor, spatial: Tensor, batch: Tensor) -> Tensor:
+        """Give the decoders' common layer, before covariates and activation."""
+        return self.trunk(torch.cat([intrinsic, spatial], 1)) + _rows(self.decoder_batch, batch)
 
     def prior_mean(self, batch: Batch) -> Tensor | float:
         if not self.config.group_prior:

@@ -11,6 +11,8 @@ from simvi_mo.vae.network import Network
 
 PENALTY_WEIGHTS = {"within_group": 10.0, "mmd": 1000.0, "mi": 5.0}
 _LABEL_WEIGHT = 5.0
+#: A predicted response has a fraction of the unit variance of a response direction. This puts the two on a par.
+_NONLINEAR_WEIGHT = 5.0
 
 
 @dataclass
@@ -33,9 +35,13 @@ def objective(network: Network, batch: Batch, weights: Tensor, ramp: float, perm
     reconstruction = -network.log_likelihoods(batch, z, s).mean(0)
     prior_mean = network.prior_mean(batch)
     intrinsic_kl, spatial_kl = intrinsic.kl(prior_mean).mean(), spatial.kl().mean()
+    predicted = None if network.response is None else network.response(spatial.mean)
 
     if config.penalty == "within_group":
-        penalty = explained_variance(_without_level_means(intrinsic.mean, batch.group), batch.response)
+        within = _without_level_means(intrinsic.mean, batch.group)
+        penalty = explained_variance(within, batch.response) / max(batch.response.shape[1], 1)
+        if predicted is not None:
+            penalty = penalty + _NONLINEAR_WEIGHT * explained_variance(within, _nonlinear(predicted.detach(), batch))
     elif config.penalty == "mmd":
         joint = torch.cat([z, s.detach()], 1)
         penalty = mmd(joint, torch.randn_like(joint))
@@ -49,9 +55,9 @@ def objective(network: Network, batch: Batch, weights: Tensor, ramp: float, perm
         # A fixed map from z, so that distances in it follow the anchor's.
         restored = z[:, : batch.anchor.shape[1]] + network.anchor(s)
         total = total + config.anchor_weight * 0.5 * (restored - batch.anchor).square().sum(1).mean()
-    if network.response is not None:
+    if predicted is not None:
         # The likelihood alone would leave a response to the intrinsic encoder, which sees the cell.
-        unexplained = (network.response(spatial.mean) - batch.deviation).square().sum(1).mean()
+        unexplained = (predicted - batch.deviation).square().sum(1).mean()
         total = total + config.response_weight * 0.5 * unexplained
     if network.classifier is not None:
         misfit = cross_entropy(network.classifier(z), batch.label, ignore_index=-1, reduction="sum")
@@ -60,12 +66,12 @@ def objective(network: Network, batch: Batch, weights: Tensor, ramp: float, perm
 
 
 def explained_variance(centred: Tensor, targets: Tensor) -> Tensor:
-    """Average, over unit-variance `targets`, the R² of a regression on `centred`, less what chance alone gives."""
+    """Sum the variance of `targets` that a regression on `centred` explains, less what chance alone gives."""
     n_cells = len(centred)
     root = torch.linalg.cholesky(_covariance(centred))
     white = torch.linalg.solve_triangular(root, centred.T, upper=False)
     by_chance = white.square().sum(0) @ targets.square().sum(1)
-    return ((white @ targets).square().sum() - by_chance) / (n_cells**2 * max(targets.shape[1], 1))
+    return ((white @ targets).square().sum() - by_chance) / n_cells**2
 
 
 def mmd(first: Tensor, second: Tensor) -> Tensor:
@@ -83,6 +89,12 @@ def mutual_information(first: Tensor, second: Tensor) -> Tensor:
     joint = torch.cat([first, second], 1)
     covariance, split = _covariance(joint - joint.mean(0)), first.shape[1]
     return 0.5 * (covariance[:split, :split].logdet() + covariance[split:, split:].logdet() - covariance.logdet())
+
+
+def _nonlinear(predicted: Tensor, batch: Batch) -> Tensor:
+    """Give the part of the predicted responses that neither the group nor the treatment explains."""
+    predicted, treatment = (_without_level_means(each, batch.group) for each in (predicted, batch.treatment))
+    return predicted - treatment @ torch.linalg.solve(_covariance(treatment), treatment.T @ predicted / batch.n_cells)
 
 
 def _covariance(centred: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ class RingEncoder(nn.Module):
         self.out = nn.Linear(_WIDTH, n_out, bias=False)
         with torch.no_grad():
             for weights in self.hidden.parameters():
-                weights /= _GAIN
+                weights.div_(_GAIN)
             self.out.weight.zero_()
 
     def forward(self, rings: Tensor, treatment: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 import simvi_mo as smo
 from simvi_mo._utils.arrays import demean, level_means
 from simvi_mo.fitting.embedding import embed
-from simvi_mo.fitting.new_data import prepare_new_cells
+from simvi_mo.fitting.new_data import match_sources, prepare_new_cells
 
 QUICK = {"epochs": 2, "progress": False}
 SLOTS = ["X_intrinsic", "X_spatial", "X_niche"]
@@ -81,7 +81,7 @@ def test_labels_pull_cells_apart(small_tissue):
 def test_a_tiled_pass_equals_the_whole_graph(small_tissue, preset):
     mdata = small_tissue.copy()
     model = smo.fit(mdata, preset=preset, config=QUICK)
-    prepared = prepare_new_cells(model, mdata, None, False, {})
+    prepared = prepare_new_cells(model, mdata, match_sources(model, mdata, None), False, {})
     tiled, whole = (embed(model.network, prepared, torch.device("cpu"), size) for size in (17, mdata.n_obs))
     np.testing.assert_allclose(np.hstack(tiled), np.hstack(whole), atol=1e-4)
 
@@ -127,17 +127,20 @@ def test_identity_ignores_position_and_the_spatial_state_ignores_the_cell(small_
     np.testing.assert_allclose(altered.obsm["X_spatial"][0], small_fitted.obsm["X_spatial"][0], atol=1e-4)
 
 
-def test_attention_is_a_distribution_over_the_neighbours(small_model, small_fitted):
-    weights = small_model.attention(small_fitted)
-    assert ((weights > 0) != (small_fitted.obsp["simvi_mo_connectivities"] > 0)).nnz == 0
+@pytest.mark.parametrize("config", [{}, {"attention": True}, {"self_query": True}])
+def test_attention_is_a_distribution_over_the_neighbours(small_tissue, config):
+    mdata = small_tissue.copy()
+    weights = smo.fit(mdata, "rna", config=QUICK | config).attention(mdata)
+    assert ((weights > 0) != (mdata.obsp["simvi_mo_connectivities"] > 0)).nnz == 0
     np.testing.assert_allclose(weights.sum(1), 1, rtol=1e-5)
-    assert weights.data.std() > 0
+    assert (weights.max(1).toarray() * weights.getnnz(1)[:, None] > 1.001).any() == bool(config)
 
 
 def test_the_paper_preset_trains_on_rna_and_keeps_lsi_as_an_outcome(small_tissue):
     mdata = small_tissue.copy()
     model = smo.fit(mdata, preset="paper", config=QUICK | {"penalty": "mi"})
     assert list(model.modalities)[: model.n_trained] == ["rna"]
+    assert model.modalities["rna"].n_top_genes is model.config.max_gradient_norm is None
     effects = smo.spatial_effects(mdata, "atac:X_lsi")
     assert effects.params["mode"] == "individual"
     assert np.isfinite(effects.values()).all(axis=None)
@@ -152,9 +155,12 @@ def test_key_added_keeps_fits_apart(small_fitted):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_matches_the_cpu(small_tissue):
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_cuda_matches_the_cpu(small_tissue, preset):
     on_gpu, on_cpu = small_tissue.copy(), small_tissue.copy()
-    smo.fit(on_gpu, config=QUICK, device="cuda").transform(on_cpu, device="cpu")
+    model = smo.fit(on_gpu, preset=preset, config=QUICK, device="cuda")
+    model.transform(on_cpu, device="cpu")
+    np.testing.assert_allclose(*(model.predict(on_cpu, "rna", device=each) for each in ("cuda", "cpu")), rtol=1e-2)
     for slot in SLOTS:
         np.testing.assert_allclose(on_gpu.obsm[slot], on_cpu.obsm[slot], atol=1e-2)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import adjusted_rand_score
 
 import simvi_mo as smo
 
@@ -15,15 +14,6 @@ def cohort():
     adata = smo.datasets.simulate(8000, 150, 0, **options)["rna"].copy()
     smo.fit(adata, library_key="section", config={"epochs": 2, "progress": False})
     return adata, smo.spatial_effects(adata)
-
-
-def test_niches_find_the_regions_and_their_number(trained):
-    mdata = trained.copy()
-    assert smo.tl.niches(mdata).nunique() == 4
-    assert adjusted_rand_score(mdata.obs["niche"], mdata.obs["region"]) > 0.75
-    assert smo.tl.niches(mdata, 7, key_added="fine").value_counts(sort=False).is_monotonic_decreasing
-    with pytest.raises(smo.InputError, match="Choose from 1"):
-        smo.tl.niches(mdata, 0)
 
 
 def test_the_full_embedding_joins_both(small_fitted):

@@ -11,8 +11,10 @@ import torch
 
 import simvi_mo as smo
 from simvi_mo.vae.adam import Adam
-from simvi_mo.vae.distributed import average_over_processes, process_group
+from simvi_mo.vae.distributed import average_over_processes, private_randomness, process_group
+from simvi_mo.vae.network import permute_columns
 from simvi_mo.vae.objective import explained_variance, mmd, mutual_information
+from simvi_mo.vae.rings import Rings
 from simvi_mo.vae.training import Trainer
 
 
@@ -43,8 +45,8 @@ def test_adam_matches_torch():
 def test_penalties_match_their_definitions():
     first, noise = torch.randn(2, 4000, 3, generator=torch.Generator().manual_seed(0))
     second = 0.6 * first + 0.8 * noise
-    assert explained_variance(first - first.mean(0), second) == pytest.approx(0.36, abs=0.03)
-    assert explained_variance(first - first.mean(0), noise) == pytest.approx(0, abs=0.002)
+    assert explained_variance(first - first.mean(0), second) == pytest.approx(3 * 0.36, abs=0.09)
+    assert explained_variance(first - first.mean(0), noise) == pytest.approx(0, abs=0.006)
     assert mutual_information(first, second) == pytest.approx(-1.5 * np.log(1 - 0.36), abs=0.05)
 
     def kernel(a, b):
@@ -52,6 +54,24 @@ def test_penalties_match_their_definitions():
 
     a, b = first[:50], second[:50] + 1
     assert mmd(a, b) == pytest.approx(float(kernel(a, a) + kernel(b, b) - 2 * kernel(a, b)), abs=1e-5)
+
+
+def test_each_masked_gene_is_permuted_in_an_order_of_its_own():
+    values = torch.arange(50.0)[:, None].repeat(1, 400)
+    with private_randomness(0, torch.device("cpu")):
+        permuted = permute_columns(values, 0.25)
+    moved = permuted[:, (permuted != values).any(0)]
+    assert 70 < moved.shape[1] == len(moved.T.unique(dim=0)) < 130
+    torch.testing.assert_close(permuted.sort(0).values, values)
+
+
+def test_rings_count_measured_neighbours_against_chance():
+    nearest = np.full((5, 60), -1)
+    nearest[0, :4] = [1, 2, 3, 4]
+    found = Rings(nearest, np.array([1, 0, 0, -1, 1]), np.array([0.2, 0.8])).of(np.array([0, 1])).reshape(2, -1, 2)
+    np.testing.assert_allclose(found[0, :2], [[1.6 / 0.5**0.5, -1.6 / 1.7**0.5], [-0.4, 0.2 / 0.85**0.5]], rtol=1e-5)
+    assert not found[0, 2:].any()
+    assert not found[1].any()
 
 
 def test_a_step_reads_as_many_cells_in_a_large_tissue_and_no_held_out_target():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from anndata import AnnData
+from pyro.distributions import BetaBinomial
 from scipy import sparse
 from torch import Tensor, nn
 
@@ -78,6 +79,10 @@ class Methylation(Modality):
     def decoder(self, n_hidden: int) -> nn.Module:
         return BetaBinomialDecoder(n_hidden, self.state["mean_fraction"])
 
+    def expected(self, decoder: nn.Module, hidden: Tensor, target: Target) -> np.ndarray:
+        """Give the methylated fraction, which is the mean of a single read."""
+        return decoder(hidden, {"coverage": hidden.new_ones(1)}).mean.cpu().numpy()
+
 
 class BetaBinomialDecoder(nn.Module):
     """A methylated fraction for each cell and region, and a concentration for each region."""
@@ -90,23 +95,9 @@ class BetaBinomialDecoder(nn.Module):
             self.logits.bias.copy_(torch.tensor(mean_fraction).logit(1e-4))
         self.log_concentration = nn.Parameter(torch.full((len(mean_fraction),), 2.0))
 
-    def forward(self, hidden: Tensor, target: Target) -> Tensor:
-        # Only observed entries are scored, which is also most of the saving in time.
-        cells, regions = target["coverage"].nonzero(as_tuple=True)
-        logits = self.logits(hidden)[cells, regions].clamp(-12, 12)
-        concentration = self.log_concentration.clamp(-4, 7).exp().expand(len(hidden), -1)[cells, regions]
-        methylated, covered = target["x"][cells, regions], target["coverage"][cells, regions]
-        log_prob = beta_binomial_log_prob(
-            methylated, covered, concentration * logits.sigmoid(), concentration * (-logits).sigmoid()
+    def forward(self, hidden: Tensor, target: Target) -> BetaBinomial:
+        logits, concentration = self.logits(hidden).clamp(-12, 12), self.log_concentration.clamp(-4, 7).exp()
+        # An entry without reads has probability 1, so it needs no mask.
+        return BetaBinomial(
+            concentration * logits.sigmoid(), concentration * (-logits).sigmoid(), target["coverage"], False
         )
-        return hidden.new_zeros(len(hidden)).index_add(0, cells, log_prob)
-
-
-def beta_binomial_log_prob(successes: Tensor, trials: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
-    failures = trials - successes
-    log_choices = -torch.log1p(trials) - _log_beta(successes + 1, failures + 1)
-    return log_choices + _log_beta(successes + alpha, failures + beta) - _log_beta(alpha, beta)
-
-
-def _log_beta(a: Tensor, b: Tensor) -> Tensor:
-    return a.lgamma() + b.lgamma() - (a + b).lgamma()

@@ -1,4 +1,5 @@
 import numpy as np
+import pyro
 import pytest
 import torch
 from anndata import AnnData
@@ -31,9 +32,18 @@ def test_both_matrices_can_be_layers(adata):
 def test_likelihood_matches_scipy():
     fraction = np.array([0.3, 0.5, 0.9], np.float32)
     target = {"x": torch.tensor(METHYLATED), "coverage": torch.tensor(COVERED)}
-    found = BetaBinomialDecoder(4, fraction)(torch.zeros(3, 4), target).detach()
+    found = BetaBinomialDecoder(4, fraction)(torch.zeros(3, 4), target)
+    assert isinstance(found, pyro.distributions.BetaBinomial)
     expected = stats.betabinom.logpmf(METHYLATED, COVERED, np.exp(2) * fraction, np.exp(2) * (1 - fraction))
-    np.testing.assert_allclose(found, expected.sum(1), atol=1e-3)
+    np.testing.assert_allclose(found.log_prob(target["x"]).detach(), expected, atol=1e-3)
+
+
+def test_a_fit_predicts_the_methylated_fraction(adata):
+    adata = adata.copy()
+    adata.obsm["spatial"] = np.random.default_rng(0).random((adata.n_obs, 2))
+    predicted = smo.fit(adata, Methylation(), config={"epochs": 30}).predict(adata)
+    methylated, covered = (reads.toarray().sum(0) for reads in Methylation().reads(adata))
+    np.testing.assert_allclose(predicted.mean(), methylated / covered, atol=0.12)
 
 
 def test_unobserved_is_not_unmethylated():
