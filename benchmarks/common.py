@@ -54,6 +54,12 @@ def real(name):
     return adata[~adata.obs["duplicate"].astype(bool)].copy() if "duplicate" in adata.obs else adata
 
 
+def p22():
+    """Give the mouse brain's RNA and LSI components, with its authors' clusters, and the plugins that read them."""
+    mdata = mudata.read_h5mu(folder("SIMVI_MO_DATA") / "p22_atac.h5mu")
+    return mdata, dict.fromkeys(mdata.mod, "continuous")
+
+
 def library_key(data):
     return "section" if "section" in data.obs else None
 

@@ -1,26 +1,14 @@
-"""Joint fits, mapping, stability and ablations: python benchmarks/model.py [STUDY ...] [--seeds 3]."""
-
-from itertools import combinations
+"""Joint fits, mapping and LSI: python benchmarks/model.py [STUDY ...] [--seeds 3]."""
 
 import anndata as ad
 import numpy as np
-from common import QUIET, join, library_key, real, run_studies, show, show_means, tissue, yardstick
+from common import QUIET, join, real, run_studies, show, show_means, tissue, yardstick
 from scipy import sparse
-from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import simvi_mo as smo
 
 scores = yardstick("scores")
-ABLATIONS = {
-    "none": {},
-    "no anchor": {"anchor_weight": 0},
-    "no penalty": {"penalty_weight": 0},
-    "no wide context": {"wide_context": False},
-    "no group prior": {"group_prior": False},
-    "self query": {"self_query": True},
-    "coarse groups": {"group_resolution": 0.8},
-}
 
 
 def all_causes(mdata):
@@ -61,19 +49,6 @@ def joint(seeds):
         show_means(each, study="joint", data=name)
 
 
-def niches(seeds):
-    adata, fixed, automatic = real("starmap_mpfc"), [], []
-    for seed in seeds:
-        smo.fit(adata, library_key="section", config=QUIET, seed=seed)
-        automatic.append(smo.tl.niches(adata, seed=seed).copy())
-        fixed.append(smo.tl.niches(adata, 4, seed=seed).copy())
-    for name, found in {"4": fixed, "automatic": automatic}.items():
-        agreement = [adjusted_rand_score(*pair) for pair in combinations(found, 2)]
-        fewest = min(adata.obs.groupby([each, "section"], observed=False).size().min() for each in found)
-        counts = [each.nunique() for each in found]
-        show(study="niches", number=name, counts=counts, least_ari=min(agreement), fewest_in_a_section=fewest)
-
-
 def mapping(seeds):
     """Train on two sections, then map the third without a twentieth of its genes."""
     whole, runs = real("starmap_mpfc"), []
@@ -106,21 +81,5 @@ def lsi(seeds):
         show(study="LSI", method=name, type_knn=scores.label_scores(values, adata.obs["cell_type"])["knn"])
 
 
-def ablation(seeds):
-    for name, config in ABLATIONS.items():
-        runs = []
-        for seed in seeds:
-            adata = tissue(seed=seed, strength=0.3)
-            smo.fit(adata, config=QUIET | config, seed=seed)
-            slots = {"cause_r2": "X_spatial", "leak": "X_intrinsic"}
-            runs.append({k: scores.cause_r2(adata.obsm[v], adata.obsm["true_causes"]).mean() for k, v in slots.items()})
-            for data in ("starmap_mpfc", "osmfish_cortex"):
-                adata = real(data)
-                smo.fit(adata, library_key=library_key(adata), config=QUIET | config, seed=seed)
-                runs[-1][f"{data} knn"] = scores.label_scores(adata.obsm["X_intrinsic"], adata.obs["cell_type"])["knn"]
-                runs[-1][f"{data} ari"] = scores.label_scores(adata.obsm["X_niche"], adata.obs["region"])["ari"]
-        show_means(runs, study="ablation", change=name)
-
-
 if __name__ == "__main__":
-    run_studies([joint, niches, mapping, lsi, ablation], 3)
+    run_studies([joint, mapping, lsi], 3)

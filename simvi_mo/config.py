@@ -36,13 +36,13 @@ class Config:
     wide_context
         Whether the spatial encoder also reads the treatment, which summarises 60 neighbours.
     response_weight
-        How firmly the spatial embedding alone must predict how a cell differs from its group. That trains the hidden
-        layers which learn thresholds and interactions. With 0, they are left out.
+        How firmly the spatial embedding alone must predict a cell's profile. That trains the hidden layer which learns
+        thresholds and interactions. With 0, the layer is left out.
     group_prior
         Whether each identity group has its own prior mean.
     penalty, penalty_weight
         What keeps space out of the intrinsic embedding: ``"within_group"``, its mean R² on the response directions, or
-        the paper's ``"mmd"`` or ``"mi"``. The weight defaults to 10, 1000 and 5 for these.
+        the paper's ``"mmd"`` or ``"mi"``. The weight defaults to 15, 1000 and 5 for these.
     anchor_weight
         How firmly the embeddings must keep the axes that tell fine cell states apart.
     intrinsic_kl_weight, spatial_kl_weight, anneal_share

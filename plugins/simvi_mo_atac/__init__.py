@@ -57,8 +57,15 @@ class ATAC(Modality):
         idf, loadings, scores = fit_lsi(counts, self.n_components, seed)
         # In units of the median component, which is mostly noise.
         scale = float(np.median(scores.std(0))) or 1.0
+        median_total, centred = float(np.median(totals[totals > 0])), scores - scores.mean(0)
+        # Sums over cells of each peak's scaled count, and of its products with the components.
+        weighted = np.column_stack([np.ones(len(totals)), centred]) * median_total / np.maximum(totals, 1e-6)[:, None]
+        sums = counts.T @ weighted.astype(np.float32)
+        variance = (loadings @ (centred.T @ centred) * loadings).sum(1)
         self.state = {
-            "median_total": float(np.median(totals[totals > 0])),
+            "median_total": median_total,
+            "count_mean": sums[:, 0] / len(totals),
+            "count_slope": scale**2 * (sums[:, 1:] * loadings).sum(1) / np.where(variance > 1e-12, variance, np.inf),
             "idf": idf,
             "loadings": loadings / scale,
             "centre": scores.mean(0) / scale,
@@ -90,8 +97,8 @@ class ATAC(Modality):
         return GaussianDecoder(n_hidden, len(self.state["centre"]), min_scale=0.7)
 
     def expected(self, decoder: nn.Module, hidden: Tensor, target: Target) -> np.ndarray:
-        """Give each peak's mean count, times the TF-IDF that the decoded components restore over the average cell's."""
-        loadings, idf = self.state["loadings"], self.state["idf"]
-        average = loadings @ self.state["centre"]
-        per_unit = np.divide(1, average * idf, out=np.zeros_like(average), where=average * idf > 0)
-        return ((decoder(hidden, target).mean.cpu().numpy() @ loadings.T + average) * per_unit).clip(0)
+        """Give counts at the median total, from each peak's line on the TF-IDF that the decoded components restore."""
+        if "count_slope" not in self.state:
+            raise InputError("Release 0.1.0 did not learn how counts follow from the components. Fit the model again.")
+        restored = decoder(hidden, target).mean.cpu().numpy() @ self.state["loadings"].T
+        return (self.state["count_mean"] + self.state["count_slope"] * restored).clip(0)

@@ -23,7 +23,7 @@ def scale_for(near: float, far: float) -> float:
     """
     if near <= 0:
         return MAX_SCALE
-    # The second ring is twice as far, so an exponential decay would square the ratio. Half of that is the cautious choice.
+    # Exponential decay would take the whole ratio of the rings. Its root allows for a flat top.
     shared = min(near * np.sqrt(near / np.clip(far, near / 4, near)), 1)
     return float(np.clip(_CELLS_PER_WIDTH * (1 / shared - 1) ** 2, MIN_SCALE, MAX_SCALE))
 

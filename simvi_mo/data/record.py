@@ -75,10 +75,11 @@ KEYS = Schema(Keys, "spatial_key", "library_key", "batch_key", "labels_key", "gr
 CONFIG = Schema(
     Config,
     "graph", "n_neighbors", "radius", "one_tissue", "n_components", "group_resolution",
-    "n_intrinsic", "n_spatial", "n_hidden", "n_decoder_hidden", "encode_components", "layers", "attention", "self_query",
-    "wide_context", "response_weight", "group_prior", "penalty", "penalty_weight", "anchor_weight",
-    "intrinsic_kl_weight", "spatial_kl_weight", "anneal_share", "modality_dropout", "pretrain_share", "permutation_rate",
-    "epochs", "batch_size", "learning_rate", "schedule", "weight_decay", "max_gradient_norm", "validation_share",
+    "n_intrinsic", "n_spatial", "n_hidden", "n_decoder_hidden", "encode_components", "layers", "attention",
+    "self_query", "wide_context", "response_weight", "group_prior", "penalty", "penalty_weight", "anchor_weight",
+    "intrinsic_kl_weight", "spatial_kl_weight", "anneal_share", "modality_dropout", "pretrain_share",
+    "permutation_rate", "epochs", "batch_size", "learning_rate", "schedule", "weight_decay", "max_gradient_norm",
+    "validation_share",
     Field("checkpoint", Codec(lambda path: None)),  # a path means nothing to whoever gets the file
     "checkpoint_every", "progress",
 )  # fmt: skip

@@ -125,7 +125,7 @@ class Effects:
 
     @property
     def flagged(self) -> pd.Series:
-        """Marks the cells whose `positivity` is above 0.7 or, in the paper's modes, that a violating archetype holds."""
+        """Marks cells whose `positivity` is above 0.7 or, in the paper's modes, those of a violating archetype."""
         return pd.Series(self._positivity.flagged, self.cells, name="flagged", copy=True)
 
     @property

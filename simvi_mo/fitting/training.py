@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from simvi_mo._utils.arrays import demean, inverse_map, whitener
+from simvi_mo._utils.arrays import cross, demean, gram, inverse_map, whitener
 from simvi_mo._utils.matrices import Matrix
 from simvi_mo._utils.streaming import row_slices
 from simvi_mo.closed_form.anchor import anchor_of
@@ -26,6 +26,8 @@ from simvi_mo.vae.training import Trainer
 
 #: Enough to tell how many values a cell's targets hold.
 _PROBED_CELLS = 200
+#: A share of the median component's variance, which keeps a constant one from being blown up.
+_NOISE_FLOOR = 0.05
 
 
 def train(
@@ -64,10 +66,15 @@ def make_trainer(
 
 
 def _deviations(model: ClosedFormParts, prepared: PreparedCells) -> np.ndarray:
-    """Give how each cell differs from its stratum, whitened so that no cell-intrinsic program drowns a response."""
-    components, group = prepared.inputs.components, prepared.cells.group
-    deviations = components.completed(model.identity.centroids[group])
-    return demean(deviations @ whitener(model.identity.covariance, 0).astype("f"), prepared.layout.strata(group))
+    """Give the profiles that the spatial embedding must predict, whitened so that cell types drown no response.
+
+    They are not centred within groups: a response that is either on or off can split a type into two of them.
+    """
+    layout, completed = prepared.layout, prepared.inputs.components.completed
+    known = cross(layout.library.codes, layout.batch.codes, layout.label.codes)
+    centred = demean(completed(model.identity.centroids[prepared.cells.group]), known)
+    covariance = gram(centred, centred) / len(centred) + _NOISE_FLOOR * np.eye(centred.shape[1])
+    return centred @ whitener(covariance, 0).astype(np.float32)
 
 
 def _load_targets(source: Source, cells: np.ndarray) -> Targets:

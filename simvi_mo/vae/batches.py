@@ -30,7 +30,7 @@ class Batch:
     response: Tensor
     #: What a linear map of both embeddings must restore; no columns outside training.
     anchor: Tensor
-    #: How each cell differs from its group, which the spatial embedding must predict; likewise.
+    #: The whitened profile, which the spatial embedding must predict; likewise.
     deviation: Tensor
     group: Tensor
     label: Tensor

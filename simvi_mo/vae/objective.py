@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from simvi_mo.vae.batches import Batch
 from simvi_mo.vae.network import Network
 
-PENALTY_WEIGHTS = {"within_group": 10.0, "mmd": 1000.0, "mi": 5.0}
+PENALTY_WEIGHTS = {"within_group": 15.0, "mmd": 1000.0, "mi": 5.0}
 _LABEL_WEIGHT = 5.0
 #: A predicted response has a fraction of the unit variance of a response direction. This puts the two on a par.
 _NONLINEAR_WEIGHT = 5.0

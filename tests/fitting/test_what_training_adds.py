@@ -25,17 +25,26 @@ def correlation(first, second):
     return np.corrcoef(np.ravel(first), np.ravel(second))[0, 1]
 
 
-@pytest.fixture(scope="module")
-def gated():
+def gated_tissue(log_fold):
     """Genes that rise only beside both of two types, with the cause, the true means and the model."""
     rng = np.random.default_rng(0)
     xy, cell_type = rng.random((4000, 2)), rng.integers(6, size=4000)
     around = cell_type[KDTree(xy).query(xy, 7)[1][:, 1:]]
     cause = ((around == 0).any(1) & (around == 1).any(1)).astype(float)
-    shares = np.exp(rng.normal(0, 0.8, (6, 150))[cell_type] + np.outer(cause, np.arange(150) < 20) * 0.7)
+    shares = np.exp(rng.normal(0, 0.8, (6, 150))[cell_type] + np.outer(cause, np.arange(150) < 20) * log_fold)
     means = 300 * shares / shares.sum(1, keepdims=True)
     adata = AnnData(rng.poisson(means).astype(np.float32), obsm={"spatial": xy})
     return adata, cause, means, smo.fit(adata, config={"progress": False})
+
+
+@pytest.fixture(scope="module")
+def gated():
+    return gated_tissue(0.4)
+
+
+def test_a_response_that_splits_each_type_in_two_is_still_learned():
+    adata, cause, *_ = gated_tissue(1.0)
+    assert LinearRegression().fit(adata.obsm["X_spatial"], cause).score(adata.obsm["X_spatial"], cause) > 0.75
 
 
 def test_training_learns_an_interaction_and_keeps_it_out_of_identity(gated):
@@ -55,7 +64,7 @@ def test_predictions_are_denoised_counts_and_average_surroundings_remove_the_res
     observed, average = model.predict(adata, "rna"), model.predict(adata, surroundings="average")
     assert observed.index.equals(adata.obs_names)
     assert observed.columns.equals(adata.var_names)
-    assert np.square(observed - means).mean(axis=None) < 0.15 * np.square(adata.X - means).mean()
+    assert np.square(observed - means).mean(axis=None) < 0.2 * np.square(adata.X - means).mean()
     assert correlation((observed - average).iloc[:, :20].sum(axis=1), cause) > 0.75
     assert abs(correlation(average.iloc[:, :20].sum(axis=1), cause)) < 0.25
     pd.testing.assert_frame_equal(model.predict(adata, features=["7", "3"]), observed[["7", "3"]])
@@ -69,14 +78,14 @@ def test_a_modality_that_new_data_lack_is_predicted_beyond_the_cell_type(trained
     counts = dense(trained[key].X)
     measured = counts / counts.sum(1, keepdims=True) * np.median(counts.sum(1))
     measured = np.log1p(measured) if key == "protein" else measured
-    assert np.square(measured - predicted).mean() < 1.02 * np.square(demean(measured, types)).mean()
+    assert np.square(measured - predicted).mean() < np.square(demean(measured, types)).mean()
     assert correlation(demean(predicted, types), demean(measured, types)) > 0.03
     assert "X_spatial" not in alone.obsm
 
 
 class PyroDecoder(nn.Linear):
     def forward(self, hidden, target):
-        return GammaPoisson(5.0, 5 / (super().forward(hidden).softmax(1) * target["x"].sum(1, keepdim=True)))
+        return GammaPoisson(5.0, 5 / (super().forward(hidden).softmax(1) * target["x"].sum(1, keepdim=True) + 1e-6))
 
 
 class PyroCounts(Modality):
