@@ -20,14 +20,16 @@ def agreement(labels, found):
 def regions(seeds):
     baseline = yardstick("regions")
     for name, modality in (baseline.MODALITY | {"st_liver": "rna"}).items():
-        runs, chosen = [], []
+        runs, chosen, whole = [], [], real(name)
+        if name == "st_liver":  # one section's mean profile is anticorrelated with the others', as if misnamed
+            whole = whole[whole.obs["section"] != "CN73_E2"]
         for seed in seeds:
-            adata = real(name)
+            adata = whole.copy()
             smo.fit(adata, modality, library_key=library_key(adata), config=QUIET, seed=seed)
             found = smo.tl.niches(adata, adata.obs["region"].nunique())
             runs.append({"ari": agreement(adata.obs["region"], found), "scale": found.attrs["scale"]})
             chosen.append(smo.tl.niches(adata).nunique())
-        pooled_pca = baseline.compare(real(name), modality, 1)["hindsight"]
+        pooled_pca = baseline.compare(whole, modality, 1)["hindsight"]
         show_means(runs, study="regions", data=name, chosen=chosen, pooled_pca=pooled_pca)
 
 

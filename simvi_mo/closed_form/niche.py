@@ -54,7 +54,7 @@ class NicheSpace:
     scale: float
 
     @classmethod
-    def fit(cls, cells: CellDescriptions, neighbours: Neighbours, seed: int) -> NicheSpace:
+    def fit(cls, cells: CellDescriptions, neighbours: Neighbours, xy: np.ndarray | None, seed: int) -> NicheSpace:
         placed = np.flatnonzero(neighbours.nearest[:, 0] >= 0)
         rows = subsample(placed, _FITTED_CELLS, seed)
         within = demean(cells.intrinsic[rows], cells.group[rows])
@@ -75,7 +75,7 @@ class NicheSpace:
         total, *shared = (
             np.trace(leading.T @ each[:n_profile, :n_profile] @ leading) for each in (covariance, near, far)
         )
-        space.scale = scale_for(*np.divide(shared, total + 1e-12))
+        space.scale = scale_for(shared[0] / (total + 1e-12), shared[1] / (total + 1e-12), neighbours.on_lattice(xy))
 
         # Where neighbours differ widely, they are single cells, and their profiles' trends are responses, not regions.
         spreads = [np.sqrt(MIN_SCALE / space.scale), _INTRINSIC_WEIGHT, _STATE_WEIGHT]

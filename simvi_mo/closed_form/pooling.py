@@ -8,24 +8,31 @@ from simvi_mo.data.graph import SHELLS, Neighbours
 
 #: Scales are in cells. A kernel as wide as the distance to the sixth neighbour pools about this many, over all rounds.
 _CELLS_PER_WIDTH = 40
-#: The least that is chosen is a spot and its twelve nearest. The most is what the table of 60 neighbours holds.
+#: However little the noise, a spot and its twelve nearest are pooled. The most is what the table of neighbours holds.
 MIN_SCALE, MAX_SCALE = 13.0, 160.0
 #: Borders can be seen only once noise is damped, so a plain round comes first, this much narrower.
 _FIRST_ROUND = 0.75
 _BORDER_ROUNDS = 2
+#: The widest kernel on spots, over the length in which their correlation falls by e. Its rounds then span half of that.
+_SHARE_OF_RANGE = 0.3
 
 
-def scale_for(near: float, far: float) -> float:
-    """Give the number of cells to pool, from their correlation with the first and the second ring of neighbours.
+def scale_for(near: float, far: float, on_lattice: bool) -> float:
+    """Give the number of cells to pool, from their correlations with the first and the second ring of neighbours.
 
-    Carried back to distance zero, it is the share of variance that belongs to the place. The kernel's width is the
-    ratio of the rest to that share.
+    Carried back to distance zero, they give the share of variance that belongs to the place. The kernel's width is
+    the ratio of the rest to that share.
     """
     if near <= 0:
         return MAX_SCALE
-    # Exponential decay would take the whole ratio of the rings. Its root allows for a flat top.
-    shared = min(near * np.sqrt(near / np.clip(far, near / 4, near)), 1)
-    return float(np.clip(_CELLS_PER_WIDTH * (1 / shared - 1) ** 2, MIN_SCALE, MAX_SCALE))
+    decay = near / np.clip(far, near / 4, near * 0.99)
+    # Exponential decay would take the whole ratio of the rings. Its root allows for spill-over between neighbours.
+    cautious, exponential = (_CELLS_PER_WIDTH * (1 / min(near * decay**power, 1) - 1) ** 2 for power in (0.5, 1))
+    scale = np.clip(cautious, MIN_SCALE, MAX_SCALE)
+    # Between spots, a fast decay is a structure that pooling would erase, unless noise hides it anyway.
+    if on_lattice:
+        scale = min(scale, max(_CELLS_PER_WIDTH * (_SHARE_OF_RANGE / np.log(decay)) ** 2, exponential))
+    return float(np.round(scale))
 
 
 def pool(own: np.ndarray, neighbours: Neighbours, xy: np.ndarray | None, scale: float) -> np.ndarray:

@@ -6,11 +6,11 @@ from simvi_mo._utils.arrays import cross, subsample
 from simvi_mo._utils.mixture import Mixtures
 
 _FITTED_CELLS, _N_STARTS = 5000, 24
-#: A replicate's cells and starts, the replicates, and the cells on which they are compared. These leave a standard
-#: error of about 0.02 in the stability.
-_REPLICATE_CELLS, _REPLICATE_STARTS, _N_REPLICATES, _COMPARED_CELLS = 1000, 3, 16, 2000
-#: The fewest niches whose score is this near the best are chosen, so that chance does not decide between equals.
-_TOLERANCE = 0.02
+#: A replicate's cells and starts, the replicates, and the cells on which they are compared. With fewer, chance
+#: decides between neighbouring numbers.
+_REPLICATE_CELLS, _REPLICATE_STARTS, _N_REPLICATES, _COMPARED_CELLS = 800, 6, 24, 2000
+#: The fewest niches whose score is this near the best are chosen.
+_TOLERANCE = 0.005
 #: The search ends this far beyond the best number, or at the most that a legend can tell apart.
 _PATIENCE, MAX_NICHES = 6, 30
 _MIN_CELLS_PER_NICHE = 10
@@ -41,7 +41,9 @@ def stable_number(points: np.ndarray, tile: np.ndarray, seed: int) -> int:
         score[number] = mean_rand_index(labels) * (1 - 1 / number)
         if number - max(score, key=score.__getitem__) >= _PATIENCE:
             break
-    return next(number for number in score if score[number] >= max(score.values()) - _TOLERANCE)
+    # Scores rise steeply up to the right number and fall slowly, so a mean with the next steadies the peak in place.
+    steadied = {number: (own + score.get(number + 1, own)) / 2 for number, own in score.items()}
+    return next(number for number, own in steadied.items() if own >= max(steadied.values()) - _TOLERANCE)
 
 
 def mean_rand_index(labels: np.ndarray) -> float:

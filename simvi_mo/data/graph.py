@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, KDTree
 
-from simvi_mo._utils.arrays import chunks
+from simvi_mo._utils.arrays import chunks, subsample
 from simvi_mo.errors import InputError
 
 #: Cumulative sizes of the first, second and fourth rings around a cell in a hexagonal packing.
@@ -19,6 +19,8 @@ SHELLS = (6, 18, 60)
 #: An edge crosses a gap if it is this many times longer than a typical cell's longest one.
 GAP_FACTOR = 3.0
 MAX_MEAN_DEGREE = 500
+#: On a square or hexagonal grid the third neighbour is as near as the first. Among cells it is 1.3 to 1.8 times as far.
+_LATTICE_RATIO = 1.15
 _CHUNK = 50_000
 
 
@@ -38,6 +40,15 @@ class Neighbours:
         weights = np.repeat(1 / np.maximum(counts, 1), counts).astype(np.float32)
         indptr = np.append(0, counts.cumsum())
         return sparse.csr_matrix((weights, table[table >= 0], indptr), (len(table), len(self.nearest)))
+
+    def on_lattice(self, xy: np.ndarray | None) -> bool:
+        """Tell whether the cells are spots or bins of a grid, which nobody segmented."""
+        if xy is None:
+            return False
+        rows = subsample(np.arange(len(xy)), _CHUNK, 0)
+        near = self.nearest[rows, : SHELLS[0]]
+        lengths = np.sort(np.where(near >= 0, np.linalg.norm(xy[near] - xy[rows, None], axis=2), np.nan), axis=1)
+        return bool(np.mean(lengths[:, 2] < _LATTICE_RATIO * lengths[:, 0]) > 0.5)
 
     def touching_mean(self, values: np.ndarray) -> np.ndarray:
         """Average `values` over the cells that each one touches. The means are nested, so the nearest weigh most."""

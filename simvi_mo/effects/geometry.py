@@ -15,8 +15,6 @@ from simvi_mo.data.graph import SHELLS, Neighbours, from_coordinates
 
 #: Cells with up to this rank can share a border. The graph's default degree, and twice a typical cell's contacts.
 N_TOUCHING = 10
-#: On a square or hexagonal grid the third neighbour is as near as the first. Among cells it is 1.3 to 1.8 times as far.
-_LATTICE_RATIO = 1.15
 #: As a standard deviation in pitches: a layer about two cells deep.
 _MIN_THICKNESS = 0.5
 #: Steps are whole numbers, and this many means over neighbours wear their stairs down.
@@ -53,8 +51,7 @@ class Geometry:
         pitch = (spacing / by_rank[: SHELLS[0]]).groupby(library).transform("median").ffill(axis=1).iloc[:, -1]
         scaled = np.nan_to_num(demean(np.nan_to_num(xy), piece) / pitch.to_numpy()[:, None])
         distance = np.nan_to_num(_distances(xy, nearest) / pitch.to_numpy()[:, None], nan=np.inf).astype(np.float32)
-        lattice = bool((spacing[2] / spacing[0]).fillna(np.inf).median() < _LATTICE_RATIO)
-        return cls(nearest, distance, piece, _on_principal_axes(scaled, piece), lattice)
+        return cls(nearest, distance, piece, _on_principal_axes(scaled, piece), by_place.on_lattice(xy))
 
     def __getitem__(self, rows: np.ndarray) -> Geometry:
         """Keep and renumber some cells. A neighbour that is not kept becomes -1."""

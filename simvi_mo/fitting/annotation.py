@@ -44,7 +44,8 @@ def annotate(
 
 
 def fit_niche_space(model: TrainedParts, prepared: PreparedCells, embeddings: Embeddings) -> NicheSpace:
-    return NicheSpace.fit(_descriptions(model, prepared, embeddings), prepared.layout.neighbours, model.seed)
+    layout = prepared.layout
+    return NicheSpace.fit(_descriptions(model, prepared, embeddings), layout.neighbours, layout.xy, model.seed)
 
 
 def _descriptions(model: TrainedParts, prepared: PreparedCells, embeddings: Embeddings) -> CellDescriptions:

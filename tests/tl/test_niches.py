@@ -7,6 +7,7 @@ from anndata import AnnData, concat
 from sklearn.metrics import adjusted_rand_score
 
 import simvi_mo as smo
+from simvi_mo.closed_form.pooling import scale_for
 from simvi_mo.closed_form.regions import mean_rand_index
 
 QUICK = {"epochs": 3, "progress": False}
@@ -48,6 +49,12 @@ def test_follicles_two_spots_wide_show_unless_a_wider_scale_is_asked_for(follicl
     assert smo.tl.niches(adata, 3, scale=found.attrs["scale"]).equals(found)
     assert adjusted_rand_score(smo.tl.niches(adata, 3, scale=600), adata.obs["region"]) < 0.8
     np.testing.assert_array_equal(adata.obsm["X_niche"], follicles.obsm["X_niche"])
+
+
+def test_the_scale_grows_with_noise_and_on_spots_stays_within_the_range_of_the_structure():
+    assert scale_for(0.7, 0.65, False) < scale_for(0.45, 0.4, False) < scale_for(0.2, 0.18, False)
+    assert scale_for(0.35, 0.15, True) < scale_for(0.7, 0.65, True) < scale_for(0.35, 0.15, False)
+    assert scale_for(0.1, 0.05, True) == scale_for(-0.01, 0, True) == scale_for(0.1, 0.05, False)
 
 
 def test_a_region_that_fills_one_patient_survives_batch_correction():
