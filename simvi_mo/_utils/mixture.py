@@ -32,7 +32,7 @@ class Mixtures:
         """Fit one mixture to each of `samples`, which is fits × points × dimensions."""
         points = torch.tensor(samples, dtype=torch.float32)
         n_points, n_dimensions = points.shape[1:]
-        sphere, moments = torch.eye(n_dimensions), points.mT @ points / n_points
+        sphere, moments = torch.eye(n_dimensions, dtype=points.dtype), points.mT @ points / n_points
         floor = 1e-5 * moments.diagonal(dim1=1, dim2=2).mean() + 1e-12
         means = _spread_starts(points, n_components, seed)
         for _ in range(_LLOYD_STEPS):

@@ -71,11 +71,8 @@ class NicheSpace:
 
         # The scale goes by the profile alone, whose noise no network has removed.
         n_profile = len(cells.components.variance)
-        leading = np.linalg.eigh(near[:n_profile, :n_profile])[1][:, -_N_AXES:]
-        total, *shared = (
-            np.trace(leading.T @ each[:n_profile, :n_profile] @ leading) for each in (covariance, near, far)
-        )
-        space.scale = scale_for(shared[0] / (total + 1e-12), shared[1] / (total + 1e-12), neighbours.on_lattice(xy))
+        correlations = _autocorrelations(*(each[:n_profile, :n_profile] for each in (covariance, near, far)))
+        space.scale = scale_for(*correlations, neighbours.on_lattice(xy))
 
         # Where neighbours differ widely, they are single cells, and their profiles' trends are responses, not regions.
         spreads = [np.sqrt(MIN_SCALE / space.scale), _INTRINSIC_WEIGHT, _STATE_WEIGHT]
@@ -106,6 +103,13 @@ def _with_rings(
         described = describe(part)
         around += [mean[:, part] @ described for mean in means]
     return [(products + products.T) / (2 * len(rows)) for products in (gram(own, ring) for ring in around)]
+
+
+def _autocorrelations(covariance: np.ndarray, near: np.ndarray, far: np.ndarray) -> tuple[float, float]:
+    """Give the correlation with each of the two rings, over the axes that the nearer one shares most."""
+    leading = np.linalg.eigh(near)[1][:, -_N_AXES:]
+    total, with_near, with_far = (np.trace(leading.T @ each @ leading) for each in (covariance, near, far))
+    return with_near / (total + 1e-12), with_far / (total + 1e-12)
 
 
 def _shared_axes(covariance: np.ndarray, shared: np.ndarray) -> np.ndarray:

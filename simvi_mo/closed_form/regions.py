@@ -20,8 +20,10 @@ def cut_regions(points: np.ndarray, learn_from: np.ndarray, n_regions: int, seed
     """Label all `points` by a mixture that is fitted to the rows `learn_from`."""
     sample = points[subsample(learn_from, max(_FITTED_CELLS, n_regions), seed)]
     centre = sample.mean(0)
-    fits = Mixtures.fit(np.broadcast_to(sample - centre, (_N_STARTS, *sample.shape)), n_regions, seed)
-    return fits.best(_N_STARTS).labels(points - centre)[0]
+    # With very many regions, starts differ little and cost much.
+    n_starts = int(np.clip(_N_STARTS * MAX_NICHES // n_regions, 1, _N_STARTS))
+    fits = Mixtures.fit(np.broadcast_to(sample - centre, (n_starts, *sample.shape)), n_regions, seed)
+    return fits.best(n_starts).labels(points - centre)[0]
 
 
 def stable_number(points: np.ndarray, tile: np.ndarray, seed: int) -> int:

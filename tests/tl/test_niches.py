@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from anndata import AnnData, concat
 from sklearn.metrics import adjusted_rand_score
 
@@ -86,6 +87,15 @@ def test_other_numbers_are_refused_and_nothing_is_written(follicles, options):
     with pytest.raises(smo.InputError, match="from 1 to"):
         smo.tl.niches(follicles, **options)
     assert "niche" not in follicles.obs
+
+
+def test_the_callers_default_dtype_changes_nothing(follicles):
+    expected = smo.tl.niches(follicles.copy(), scale=20)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert smo.tl.niches(follicles.copy(), scale=20).equals(expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_the_mean_rand_index_matches_scikit_learn():
