@@ -178,7 +178,7 @@ def _features(n_cells, seed):
         steps = {
             "save_and_load": lambda: (model.save(f"{folder}/model"), smo.load(f"{folder}/model")),
             "transform": lambda: model.transform(mdata),
-            "attention": lambda: model.attention(mdata),
+            "predict": lambda: model.predict(mdata, "rna"),
             "niches": lambda: smo.tl.niches(mdata),
             "by_group": lambda: effects.by_group(mdata.obs["cell_type"]),
             "drivers": effects.drivers,

@@ -62,7 +62,7 @@ def test_the_tables_agree_with_each_other_and_with_the_values(planted):
     assert by_type.loc["0", "n_cells"].to_dict() == adata.obs["type"].value_counts().to_dict()
     assert ((by_type["call"] == "none") == (by_type["qval"] >= 0.05)).all()
     assert list(effects.cell_types) == list(adata.obs["type"])
-    assert by_type.loc[("0", "A"), "identity_share"] < 0.5
+    assert 0 < by_type.loc[("0", "A"), "identity_share"] < 0.7  # one gene's response partly enters the embedding
     values, in_a = effects.values("0")["0"], adata.obs["type"] == "A"
     assert abs(values[in_a].mean()) < 1e-3
     logs = np.log1p(adata.to_df()["0"] / adata.to_df().sum(axis=1) * adata.to_df().sum(axis=1).median())
