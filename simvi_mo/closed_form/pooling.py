@@ -8,7 +8,7 @@ from simvi_mo.data.graph import SHELLS, Neighbours
 
 #: Scales are in cells. A kernel as wide as the distance to the sixth neighbour pools about this many, over all rounds.
 _CELLS_PER_WIDTH = 40
-#: However little the noise, a spot and its twelve nearest are pooled. The most is what the table of neighbours holds.
+#: What noise alone can ask for: from a spot and its twelve nearest, to what the table of neighbours holds.
 MIN_SCALE, MAX_SCALE = 13.0, 160.0
 #: Borders can be seen only once noise is damped, so a plain round comes first, this much narrower.
 _FIRST_ROUND = 0.75

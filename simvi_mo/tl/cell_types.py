@@ -9,8 +9,9 @@ from simvi_mo._utils.arrays import by_size, cross, demean, gram, level_means, wh
 from simvi_mo.data.slots import StoredFit
 from simvi_mo.effects.problem import Identities
 
-#: In standard deviations. The ends of a continuum cut in three lie 5 (normal) to 7 (uniform) apart.
-MAX_TYPE_WIDTH = 6
+#: In standard deviations. The ends of a continuum cut in three lie 5 (normal) to 7 (uniform) apart, and a gradient
+#: across tissue is nearer to uniform.
+MAX_TYPE_WIDTH = 6.5
 
 
 def identities_of(fitted: StoredFit, types: pd.Categorical) -> Identities:
