@@ -52,7 +52,7 @@ class Config:
     pretrain_share, permutation_rate
         For this share of training, this share of inputs is permuted across cells.
     epochs
-        Passes over the cells. By default, enough for 200 to 800 steps.
+        Passes over the cells. By default, enough for 200 to 400 steps.
     batch_size, learning_rate, schedule, weight_decay
         Of Adam. The batch size is per process.
     max_gradient_norm

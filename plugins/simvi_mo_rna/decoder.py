@@ -40,7 +40,7 @@ class CountDecoder(nn.Module):
 
     def forward(self, hidden: Tensor, target: Target) -> Tensor:
         counts = target["x"]
-        totals = hidden.new_zeros(len(hidden)).index_add_(0, counts.indices()[0], counts.values())
+        totals = hidden.new_zeros(len(hidden)).scatter_add_(0, counts.indices()[0], counts.values())
         log_library, library_kl = self._library(hidden, totals.clamp_min(1e-3).log())
         log_theta = self.log_theta.clamp(-8, 9)
         return count_log_prob(counts, self.shares(hidden), log_library, log_theta, self._gate(hidden)) - library_kl

@@ -1,15 +1,30 @@
 """Small NumPy helpers shared by the linear stage and the effect engine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from simvi_mo._utils.threads import in_threads
+
+#: A piece of work that repays a thread, and whose float64 copy stays in the cache.
+_GRAM_VALUES = 1_000_000
+
 
 def chunks(n_rows: int, size: int = 32_768) -> Iterator[slice]:
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def by_chunks(work: Callable[[slice], np.ndarray], n_rows: int, size: int = 8192) -> np.ndarray:
+    """Stack what `work` gives for each chunk of rows. The chunks run in threads."""
+    parts = list(chunks(n_rows, size)) or [slice(0, 0)]
+    for rows, part in zip(parts, in_threads(work, parts), strict=True):
+        if not rows.start:
+            stacked = np.empty((n_rows, *part.shape[1:]), part.dtype)
+        stacked[rows] = part
+    return stacked
 
 
 def subsample(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
@@ -28,6 +43,13 @@ def indicator(codes: np.ndarray, n_levels: int | None = None) -> sparse.csr_matr
     known = codes >= 0
     shape = (len(codes), int(codes.max(initial=-1)) + 1 if n_levels is None else n_levels)
     return sparse.csr_matrix((np.ones(known.sum(), np.float32), codes[known], np.append(0, known.cumsum())), shape)
+
+
+def by_level(columns: np.ndarray, codes: np.ndarray) -> sparse.csr_matrix:
+    """Give each level of `codes` its own copy of the columns, which is zero in the other levels' rows."""
+    n_rows, width = columns.shape
+    layout = (codes[:, None].astype(np.int64) * width + np.arange(width)).ravel(), np.arange(n_rows + 1) * width
+    return sparse.csr_matrix((columns.ravel(), *layout), (n_rows, (int(codes.max(initial=-1)) + 1) * width))
 
 
 def levels(codes: np.ndarray) -> list[tuple[int, Any]]:
@@ -57,18 +79,33 @@ def demean(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
 def cross(*codes: np.ndarray) -> np.ndarray:
     """Number the combinations of several codes that occur."""
     combined = np.zeros(len(codes[0]), np.int64)
-    for each in codes:
-        inverse, levels = pd.factorize(np.asarray(each), sort=True)
-        combined = pd.factorize(combined * len(levels) + inverse, sort=True)[0]
+    for at, each in enumerate(codes):
+        inverse, n_levels = _numbered(np.asarray(each))
+        combined = _numbered(combined * n_levels + inverse)[0] if at else inverse
     return combined
+
+
+def _numbered(values: np.ndarray) -> tuple[np.ndarray, int]:
+    """Give each value's rank among the distinct ones, and their number. Small integers need no hashing for that."""
+    if values.dtype.kind in "bi" and len(values) and int(values.max()) - int(values.min()) < 8 * len(values):
+        shifted = values.astype(np.int64) - int(values.min())
+        present = np.zeros(shifted.max() + 1, bool)
+        present[shifted] = True
+        return (present.cumsum() - 1)[shifted], int(present.sum())
+    ranks, distinct = pd.factorize(values, sort=True)
+    return ranks, len(distinct)
 
 
 def gram(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Give ``left.T @ right`` in float64, without a float64 copy of either."""
-    total = np.zeros((left.shape[1], right.shape[1]))
-    for rows in chunks(len(left)):
-        total += left[rows].T.astype(np.float64) @ right[rows].astype(np.float64)
-    return total
+
+    def of_rows(rows: slice) -> np.ndarray:
+        own = left[rows].astype(np.float64)
+        # Given one array twice, BLAS computes half of the result.
+        return own.T @ (own if right is left else right[rows].astype(np.float64))
+
+    size = max(_GRAM_VALUES // (left.shape[1] + right.shape[1] + 1), 4096)
+    return sum(in_threads(of_rows, chunks(len(left), size)), np.zeros((left.shape[1], right.shape[1])))
 
 
 def whitener(covariance: np.ndarray, tolerance: float = 1e-6) -> np.ndarray:

@@ -5,29 +5,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import sparse
-from torch.nn.functional import embedding_bag
 
-from simvi_mo._utils.arrays import subsample
-from simvi_mo._utils.matrices import Matrix, column_moments, log_normalise, row_totals
+from simvi_mo._utils.arrays import chunks, subsample
+from simvi_mo._utils.matrices import Matrix, column_moments, log_normalise, row_range, row_totals
+from simvi_mo._utils.products import product
+from simvi_mo._utils.threads import all_in_threads, in_threads
 from simvi_mo._utils.torch_defaults import plain_torch
 
+#: The scores of this many cells stay in the cache while they are multiplied back.
+_CELLS_PER_PIECE = 2048
 
-@plain_torch()
+
 def project(values: Matrix, loadings: np.ndarray) -> np.ndarray:
     """Give ``values @ loadings`` as a float32 array."""
-    return _product(values if isinstance(values, np.ndarray) else values.tocsr(), _tensor(loadings)).numpy()
-
-
-def _product(values: Matrix, right: torch.Tensor) -> torch.Tensor:
-    if isinstance(values, np.ndarray):
-        return torch.from_numpy(np.require(values, np.float32, "W")) @ right
-    # This is a sparse product too, and several times faster than SciPy's or torch.sparse's.
-    columns, starts, weights = torch.from_numpy(values.indices), torch.from_numpy(values.indptr), _tensor(values.data)
-    return embedding_bag(columns, right, starts, mode="sum", per_sample_weights=weights, include_last_offset=True)
-
-
-def _tensor(values: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
+    return product(values, loadings)
 
 
 @plain_torch()
@@ -42,15 +33,24 @@ def leading_components(
     """
     n_cells, n_columns = values.shape
     n_components = min(n_components, n_cells, n_columns)
-    mean = torch.from_numpy(column_moments(values)[0] * centre).float()
+    mean = (column_moments(values)[0] * centre).astype(np.float32)
     values = values if isinstance(values, np.ndarray) else values.tocsr()
-    transposed = values.T if isinstance(values, np.ndarray) else values.T.tocsr()
+
+    def with_transpose(rows: slice) -> tuple[Matrix, Matrix]:
+        part = row_range(values, rows)
+        return part, part.T if isinstance(part, np.ndarray) else part.T.tocsr()
+
+    def multiplied_back(piece: tuple[Matrix, Matrix]) -> np.ndarray:
+        scores = product(piece[0], axes) - offset
+        return product(piece[1], scores) - np.outer(mean, scores.sum(0))
+
+    pieces = all_in_threads(with_transpose, chunks(n_cells, max(_CELLS_PER_PIECE, n_columns)))
     width = min(n_components + 16, n_columns)
     basis = torch.randn(n_columns, width, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
     for _ in range(5):
-        scores = _product(values, basis) - mean @ basis
-        basis = torch.linalg.qr(_product(transposed, scores) - torch.outer(mean, scores.sum(0))).Q.contiguous()
-    scores = (_product(values, basis) - mean @ basis).double()
+        axes, offset = basis.numpy(), mean @ basis.numpy()
+        basis = torch.linalg.qr(torch.from_numpy(sum(in_threads(multiplied_back, pieces)))).Q.contiguous()
+    scores = torch.from_numpy(product(values, basis.numpy()) - mean @ basis.numpy()).double()
     variances, rotation = torch.linalg.eigh(scores.T @ scores / n_cells)
     loadings = (basis @ rotation.flip(1)[:, :n_components].float()).numpy()
     loadings *= np.sign(loadings[np.abs(loadings).argmax(0), np.arange(n_components)])

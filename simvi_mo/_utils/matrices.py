@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from simvi_mo._utils.arrays import chunks
+from simvi_mo._utils.products import log1p
+from simvi_mo._utils.threads import in_threads
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
 
@@ -17,14 +19,29 @@ def as_csr(values: Any, dtype: type = np.float32) -> sparse.csr_matrix:
         result = sparse.csr_matrix(values, dtype=dtype, copy=True)
     else:
         result = sparse.csr_matrix(np.asarray(values, dtype))
-    result.sum_duplicates()
-    result.eliminate_zeros()
+    # The source remembers whether it is canonical, and a copy would have to look again.
+    if not (isinstance(values, sparse.csr_matrix) and values.has_canonical_format):
+        result.sum_duplicates()
+    result.has_canonical_format = True
+    if (result.data == 0).any():
+        result.eliminate_zeros()
     return result
 
 
 def dense(values: Matrix) -> np.ndarray:
     """Give a float32 array. Meant for chunks, not for whole count matrices."""
     return np.asarray(values if isinstance(values, np.ndarray) else values.toarray(), np.float32)
+
+
+def row_range(values: Any, rows: slice) -> Any:
+    """Give ``values[rows]`` for a step of 1. Unlike SciPy's, it does not look at each value of a CSR matrix."""
+    if not isinstance(values, sparse.csr_matrix):
+        return values[rows]
+    first, stop, _ = rows.indices(values.shape[0])
+    starts = values.indptr[first : max(stop, first) + 1]
+    stored = slice(starts[0], starts[-1])
+    parts = values.data[stored], values.indices[stored], starts - starts[0]
+    return sparse.csr_matrix(parts, (len(starts) - 1, values.shape[1]))
 
 
 def row_totals(values: Matrix) -> np.ndarray:
@@ -35,7 +52,7 @@ def row_totals(values: Matrix) -> np.ndarray:
 def log_normalise(counts: sparse.csr_matrix, totals: np.ndarray, target_total: float) -> sparse.csr_matrix:
     """Give ``log1p(counts / totals * target_total)``."""
     scale = (target_total / np.maximum(totals, 1e-6)).astype(np.float32)
-    values = np.log1p(counts.data * np.repeat(scale, np.diff(counts.indptr)))
+    values = log1p(counts.data * np.repeat(scale, np.diff(counts.indptr)))
     return sparse.csr_matrix((values, counts.indices, counts.indptr), counts.shape)
 
 
@@ -43,9 +60,14 @@ def column_moments(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Give each column's mean and variance."""
     if isinstance(values, np.ndarray):
         return values.mean(0, np.float64), values.var(0, np.float64)
-    totals = np.zeros((2, values.shape[1]))
-    for part in chunks(values.nnz, 2**21):  # short enough for the cache
-        columns, stored = values.indices[part].astype(np.intp), values.data[part].astype(np.float64)
-        totals += [np.bincount(columns, weights, values.shape[1]) for weights in (stored, stored * stored)]
-    mean, square = totals / values.shape[0]
+
+    def sums(part: slice) -> np.ndarray:
+        stored = values.data[part].astype(np.float64)
+        # As one column of a CSC matrix, whose product with 1 adds up repeats and, unlike bincount, releases the GIL.
+        layout = values.indices[part], np.array([0, len(stored)], values.indices.dtype)
+        columns = (sparse.csc_matrix((each, *layout), (values.shape[1], 1)) for each in (stored, stored * stored))
+        return np.array([column @ np.ones(1) for column in columns])
+
+    parts = in_threads(sums, chunks(values.nnz, 2**19))  # short enough for the cache
+    mean, square = sum(parts, np.zeros((2, values.shape[1]))) / values.shape[0]
     return mean, np.maximum(square - mean**2, 0)

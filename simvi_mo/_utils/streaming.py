@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from simvi_mo._utils.arrays import chunks
-from simvi_mo._utils.matrices import as_csr
+from simvi_mo._utils.matrices import as_csr, row_range
 from simvi_mo._utils.progress import progress
 from simvi_mo.errors import InputError
 
@@ -42,7 +42,9 @@ def by_rows(matrix: Any) -> Any:
 
 def read_rows(matrix: Any, rows: slice | np.ndarray, dtype: type = np.float32) -> sparse.csr_matrix:
     """Copy rows of a `by_rows` matrix as canonical CSR, in the given order, never holding much more than them."""
-    if isinstance(rows, slice) or sparse.issparse(matrix):
+    if isinstance(rows, slice):
+        return as_csr(row_range(matrix, rows), dtype)
+    if sparse.issparse(matrix):
         return as_csr(matrix[rows], dtype)
     if not len(rows):
         return as_csr(matrix[0:0], dtype)

@@ -5,7 +5,7 @@ A count likelihood alone spends the embedding on the noise of highly expressed f
 
 import numpy as np
 
-from simvi_mo._utils.arrays import chunks, demean, fix_signs, gram, regress, subsample, whitener
+from simvi_mo._utils.arrays import by_chunks, demean, fix_signs, gram, regress, subsample, whitener
 from simvi_mo._utils.clustering import k_means
 from simvi_mo.closed_form.components import ComponentScores, signal_weights
 
@@ -42,4 +42,4 @@ def anchor_of(
         axes = fix_signs(white @ np.linalg.eigh(white.T @ gram(centred, centred) @ white)[1][:, ::-1][:, :n_axes])
     between = 1 - (within @ axes).var(0) / ((centred @ axes).var(0) + 1e-12)
     axes *= np.sqrt(1 + _RIDGE) * between.clip(0.05) ** _EMPHASIS
-    return np.vstack([completed(part) @ axes.astype(np.float32) for part in chunks(len(group))])
+    return by_chunks(lambda part: completed(part) @ axes.astype(np.float32), len(group))

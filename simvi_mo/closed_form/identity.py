@@ -9,16 +9,31 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.cluster.vq import vq
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist, squareform
 
-from simvi_mo._utils.arrays import chunks, cross, demean, gram, indicator, level_means, regress, subsample, whitener
-from simvi_mo._utils.clustering import leiden
+from simvi_mo._utils.arrays import (
+    by_chunks,
+    cross,
+    demean,
+    gram,
+    indicator,
+    level_means,
+    regress,
+    subsample,
+    whitener,
+)
+from simvi_mo._utils.clustering import k_means, leiden
 from simvi_mo.closed_form.components import ComponentScores, signal_weights
 
 _CLUSTERED_CELLS = 8000
 _FITTED_CELLS = 100_000
 _MIN_GROUP = 10
+#: Of the cells that are not drawn for clustering, this share joins them: the ones least like any common state.
+_UNUSUAL_SHARE = 0.01
+#: Those states, and the share of the cells that makes one common.
+_N_STATES, _COMMON = 40, 0.005
 #: In standard deviations. The halves of a normal cloud lie 2.7 apart, and those of a uniform one 3.5.
 _MIN_SEPARATION = 3.5
 #: A batch's offset is shrunk as if it had this many more cells without one.
@@ -42,9 +57,10 @@ class Identity:
         n_batches = int(batch.max()) + 1
         rows = subsample(np.flatnonzero(components.observed.any(1)), _FITTED_CELLS, seed)
         components, batch = components[rows], batch[rows]
-        reference = subsample(_reference_cells(components.observed), _CLUSTERED_CELLS, seed)
         weight = signal_weights(components.variance)
         corrected = components.scores - _likely_offsets(components.scores, components.mask, batch, n_batches)[batch]
+        reference = _cells_to_cluster(corrected * components.mask * weight, _reference_cells(components.observed), seed)
+
         for _ in range(1 if n_batches == 1 else 2):
             group = np.full(len(rows), -1)
             clusters = leiden((corrected * components.mask)[reference] * weight, resolution, seed)
@@ -133,14 +149,11 @@ class Identity:
         self, components: ComponentScores, batch: np.ndarray, offsets: np.ndarray
     ) -> ComponentScores:
         """Correct every cell's scores. `offsets` has a row for each value of `batch`."""
-        scores = np.empty(components.scores.shape, np.float32)
-        for rows in chunks(len(batch)):
-            scores[rows] = self.corrected(components[rows], offsets[batch[rows]])
-        return replace(components, scores=scores)
+        scores = by_chunks(lambda rows: self.corrected(components[rows], offsets[batch[rows]]), len(batch))
+        return replace(components, scores=scores.astype(np.float32, copy=False))
 
     def groups(self, corrected: ComponentScores) -> np.ndarray:
-        parts = (corrected[rows] for rows in chunks(len(corrected.scores)))
-        return np.concatenate([self.assign(part.scores, part) for part in parts])
+        return by_chunks(lambda rows: self.assign(corrected.scores[rows], corrected[rows]), len(corrected.scores))
 
 
 def _likely_offsets(scores: np.ndarray, mask: np.ndarray, batch: np.ndarray, n_batches: int) -> np.ndarray:
@@ -156,6 +169,18 @@ def _likely_offsets(scores: np.ndarray, mask: np.ndarray, batch: np.ndarray, n_b
     variance, axes = np.linalg.eigh(gram(within, within))
     biological, technical = (variance - np.median(variance)).clip(0), np.square(means).mean() + 1e-12
     return (means @ (axes * technical / (technical + biological)) @ axes.T).astype(np.float32)
+
+
+def _cells_to_cluster(points: np.ndarray, candidates: np.ndarray, seed: int) -> np.ndarray:
+    """Draw cells evenly, and add the most unusual of the rest, so that a rare type has enough for a cluster."""
+    drawn = subsample(candidates, _CLUSTERED_CELLS, seed)
+    rest = np.setdiff1d(candidates, drawn, assume_unique=True)
+    if (n_added := int(_UNUSUAL_SHARE * len(rest))) < _MIN_GROUP:
+        return drawn
+    centres, state = k_means(points[drawn], _N_STATES, seed, n_starts=None)
+    centres = centres[np.bincount(state, minlength=_N_STATES) >= _COMMON * len(drawn)]
+    misfit = by_chunks(lambda rows: vq(points[rest[rows]].astype(np.float32), centres)[1], len(rest))
+    return np.union1d(drawn, rest[np.argsort(-misfit, kind="stable")[:n_added]])
 
 
 def _reference_cells(observed: np.ndarray) -> np.ndarray:

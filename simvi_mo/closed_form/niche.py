@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from simvi_mo._utils.arrays import chunks, demean, fix_signs, gram, subsample, whitener
+from simvi_mo._utils.arrays import by_chunks, chunks, demean, fix_signs, gram, subsample, whitener
 from simvi_mo._utils.clustering import k_means
+from simvi_mo._utils.products import product
+from simvi_mo._utils.threads import in_threads
 from simvi_mo.closed_form.components import ComponentScores, signal_weights
 from simvi_mo.closed_form.pooling import MIN_SCALE, scale_for
 from simvi_mo.data.graph import SHELLS, Neighbours
@@ -84,8 +86,7 @@ class NicheSpace:
 
     def own_axes(self, cells: CellDescriptions) -> np.ndarray:
         """Give cells × axes, before any pooling."""
-        parts = (self._describe(cells, rows) for rows in chunks(len(cells.group)))
-        return np.vstack([(part - self.centre) @ self.axes for part in parts], dtype=np.float32)
+        return by_chunks(lambda rows: product(self._describe(cells, rows) - self.centre, self.axes), len(cells.group))
 
     def _describe(self, cells: CellDescriptions, rows: slice | np.ndarray) -> np.ndarray:
         intrinsic = cells.intrinsic[rows] @ self.metric
@@ -94,15 +95,18 @@ class NicheSpace:
 
 
 def _with_rings(
-    own: np.ndarray, rows: np.ndarray, describe: Callable[[slice], np.ndarray], neighbours: Neighbours
+    own: np.ndarray, rows: np.ndarray, describe: Callable[[np.ndarray], np.ndarray], neighbours: Neighbours
 ) -> list[np.ndarray]:
     """Give the covariances of the cells `rows` with the means of their first and second rings."""
-    means = [neighbours.mean_operator(rows, *ring).tocsc() for ring in ((0, SHELLS[0]), SHELLS[:2])]
-    around = np.zeros((2, *own.shape), np.float32)
-    for part in chunks(len(neighbours.nearest), 100_000):
-        described = describe(part)
-        around += [mean[:, part] @ described for mean in means]
-    return [(products + products.T) / (2 * len(rows)) for products in (gram(own, ring) for ring in around)]
+    means = [neighbours.mean_operator(rows, *ring).T.tocsr() for ring in ((0, SHELLS[0]), SHELLS[:2])]
+    senders = np.flatnonzero(sum(np.diff(mean.indptr) for mean in means))
+
+    def products(part: slice) -> np.ndarray:
+        described = describe(senders[part])
+        return np.array([product(product(mean[senders[part]], own).T, described) for mean in means], np.float64)
+
+    total = sum(in_threads(products, chunks(len(senders), 4096)), np.zeros((2, own.shape[1], own.shape[1])))
+    return [(each + each.T) / (2 * len(rows)) for each in total]
 
 
 def _autocorrelations(covariance: np.ndarray, near: np.ndarray, far: np.ndarray) -> tuple[float, float]:

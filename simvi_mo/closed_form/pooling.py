@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from simvi_mo._utils.arrays import chunks, subsample
+from simvi_mo._utils.arrays import by_chunks, chunks, subsample
+from simvi_mo._utils.threads import all_in_threads
 from simvi_mo._utils.torch_defaults import plain_torch
 from simvi_mo.data.graph import SHELLS, Neighbours
 
@@ -64,14 +65,16 @@ def _squared_distances(neighbours: Neighbours, xy: np.ndarray | None) -> torch.T
 
         probe = measure(subsample(np.flatnonzero(nearest[:, 0] >= 0), 5000, 0))
         typical = np.median(np.nan_to_num(np.fmax.reduce(probe[:, : SHELLS[0]], axis=1))) or 1.0
-        for rows in chunks(len(nearest)):
+
+        def fill(rows: slice) -> None:
             lengths = measure(rows) / typical
             own = np.fmax.reduce(lengths[:, : SHELLS[0]], axis=1, keepdims=True).clip(1e-12)
             # Beyond a ninefold difference in density, as between sections in other units, only its own counts.
             lengths /= own / own.clip(1 / 9, 9) ** 0.7
-            squared[rows] = (
-                torch.from_numpy(lengths).half().where(torch.from_numpy(np.isfinite(lengths)), squared[rows])
-            )
+            known = torch.from_numpy(np.isfinite(lengths))
+            squared[rows] = torch.from_numpy(lengths.astype(np.float32)).half().where(known, squared[rows])
+
+        all_in_threads(fill, chunks(len(nearest), 2048))
     return squared.masked_fill_(torch.from_numpy(nearest < 0), torch.inf)
 
 
@@ -86,10 +89,11 @@ def _smooth(
 
     steps, weights = gather(slice(None, None, len(values) // 5000 + 1))
     usual = float((steps.square().sum(2) * weights).sum() / weights.sum().clamp_min(1e-6)) + 1e-12
-    smoothed = torch.empty_like(values)
-    for rows in chunks(len(values), 2048):
+
+    def smoothed(rows: slice) -> np.ndarray:
         steps, weights = gather(rows)
         if keep_borders:
-            weights *= steps.square().sum(2).div_(-usual).clamp_min_(-30).exp_()
-        smoothed[rows] = values[rows] + torch.bmm(weights[:, None], steps)[:, 0] / (1 + weights.sum(1, keepdim=True))
-    return smoothed
+            weights *= torch.linalg.vector_norm(steps, dim=2).square_().div_(-usual).clamp_min_(-30).exp_()
+        return (values[rows] + torch.bmm(weights[:, None], steps)[:, 0] / (1 + weights.sum(1, keepdim=True))).numpy()
+
+    return torch.from_numpy(by_chunks(smoothed, len(values), 1024))

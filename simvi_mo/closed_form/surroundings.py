@@ -17,7 +17,9 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from simvi_mo._utils.arrays import chunks, demean, fix_signs, gram, indicator, regress, subsample, whitener
+from simvi_mo._utils.arrays import by_chunks, demean, fix_signs, gram, indicator, regress, subsample, whitener
+from simvi_mo._utils.products import product
+from simvi_mo._utils.threads import all_in_threads
 from simvi_mo.closed_form.components import ComponentScores
 from simvi_mo.data.graph import SHELLS, Neighbours
 
@@ -72,17 +74,14 @@ class Surroundings:
         head = cls(carried, centroids, limit.astype(np.float32), np.zeros(1, np.float32), *[nothing] * 4)
         head.message_mean = head._messages(sample, group[rows]).mean(0)
 
-        messages, means = head._messages(sample, group[rows]), [neighbours.mean_operator(rows, *ring) for ring in RINGS]
-        rings = np.hstack(
-            [head._ring_means(components, group, mean) + _mirror(mean[:, rows], strata) * messages for mean in means]
-        )
-        own = messages[:, n_groups:]
+        rings = head._rings(components, group, rows, strata, neighbours)
+        own = head._messages(sample, group[rows])[:, n_groups:]
         covariates = np.hstack(sample.covariates)
         curves = indicator(group[rows]).toarray()[:, :, None] * np.hstack([covariates, covariates**2])[:, None]
         nuisance = np.hstack([curves.reshape(len(rows), -1), covariates**3, sample.observed], dtype=np.float32)
         nuisance = demean(nuisance, strata)
         own = demean(own, strata) * sample.mask[:, carried]
-        own, rings = (x - nuisance @ regress(nuisance, x) for x in (own, demean(rings, strata)))
+        own, rings = (x - product(nuisance, regress(nuisance, x)) for x in (own, demean(rings, strata)))
 
         degrees = max(len(rows) - strata.max() - nuisance.shape[1], 1)
         ring_covariance = gram(rings, rings) / degrees
@@ -93,18 +92,21 @@ class Surroundings:
 
     def treatment(self, components: ComponentScores, group: np.ndarray, neighbours: Neighbours) -> np.ndarray:
         """Give cells × directions; zeros for a cell without neighbours."""
-        total = np.zeros((len(group), self.weights.shape[2]), np.float32)
-        for ring, weights in zip(RINGS, self.weights, strict=True):
-            sent = np.vstack([self._messages(components[rows], group[rows]) @ weights for rows in chunks(len(group))])
-            for rows in chunks(len(group)):
-                total[rows] += neighbours.mean_operator(rows, *ring) @ sent
-        return total
+        weights, n_cells = np.hstack(list(self.weights)), len(group)
+        sent = by_chunks(lambda rows: product(self._messages(components[rows], group[rows]), weights), n_cells)
+        by_ring = [np.ascontiguousarray(each) for each in np.hsplit(sent, len(RINGS))]
+
+        def received(rows: slice) -> np.ndarray:
+            means = (neighbours.mean_operator(rows, *ring) for ring in RINGS)
+            return np.sum([product(mean, each) for mean, each in zip(means, by_ring, strict=True)], 0)
+
+        return by_chunks(received, n_cells)
 
     def overfit(self, components: ComponentScores, group: np.ndarray) -> np.ndarray:
         """Give the part of each cell's response directions that leaving it out of `fit` would have removed."""
         pull = self.pull.astype(np.float32) * min(_FITTED_CELLS / len(group), 1)
-        parts = (self._messages(components[rows], group[rows]) for rows in chunks(len(group)))
-        return np.vstack([part[:, len(self.centroids) :] @ pull for part in parts])
+        own = slice(len(self.centroids), None)
+        return by_chunks(lambda rows: self._messages(components[rows], group[rows])[:, own] @ pull, len(group))
 
     def _messages(self, components: ComponentScores, group: np.ndarray) -> np.ndarray:
         deviations = ((components.scores - self.centroids[group]) * components.mask)[:, self.carried]
@@ -113,12 +115,22 @@ class Surroundings:
         )
         return (messages - self.message_mean) * components.observed.any(1, keepdims=True)
 
-    def _ring_means(self, components: ComponentScores, group: np.ndarray, mean: sparse.csr_matrix) -> np.ndarray:
-        by_sender = mean.tocsc()
-        parts = (
-            by_sender[:, rows] @ self._messages(components[rows], group[rows]) for rows in chunks(len(group), 200_000)
-        )
-        return sum(parts, np.zeros((), np.float32))
+    def _rings(
+        self,
+        components: ComponentScores,
+        group: np.ndarray,
+        rows: np.ndarray,
+        strata: np.ndarray,
+        neighbours: Neighbours,
+    ) -> np.ndarray:
+        """Give the mean message in each ring of the cells `rows`."""
+        messages = by_chunks(lambda part: self._messages(components[part], group[part]), len(group))
+
+        def of_ring(ring: tuple[int, int]) -> np.ndarray:
+            mean = neighbours.mean_operator(rows, *ring)
+            return product(mean, messages) + _mirror(mean[:, rows], strata) * messages[rows]
+
+        return np.hstack(all_in_threads(of_ring, RINGS[::-1])[::-1])
 
 
 def _mirror(mean: sparse.csr_matrix, strata: np.ndarray) -> np.ndarray:
@@ -136,11 +148,13 @@ def _response_directions(
     rings: np.ndarray, own: np.ndarray, ring_covariance: np.ndarray, degrees: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     # Where neighbours are noisy, as at low depth, the cell is too. Unweighted, such places would pass for signal.
-    leverage = np.square(rings @ whitener(ring_covariance).astype(np.float32)).sum(1)
+    white = whitener(ring_covariance).astype(np.float32)
+    leverage = by_chunks(lambda rows: np.square(product(rings[rows], white)).sum(1), len(rings))
     weight = np.sqrt(np.minimum(np.median(leverage) / (leverage + 1e-12), 1))[:, None]
     rings, own = rings * weight, own * weight
     ring_axes, own_axes = whitener(gram(rings, rings) / degrees), whitener(gram(own, own) / degrees, 1e-4)
-    products = own_axes.T @ gram(own, rings) @ ring_axes / degrees
+    shared = gram(own, rings)
+    products = own_axes.T @ shared @ ring_axes / degrees
     _, correlation, right = np.linalg.svd(products, full_matrices=False)
     q, p = products.shape
     # The added terms cover the edge's own fluctuation when there are few dimensions.
@@ -150,7 +164,7 @@ def _response_directions(
     n_real = min(int((degrees * correlation**2 > edge).sum()), MAX_RESPONSE)
     strength, directions = correlation[:n_real] ** 2, ring_axes @ right[:n_real].T
     directions = fix_signs(directions / np.sqrt((ring_covariance @ directions * directions).sum(0)))
-    own_side = own_axes @ own_axes.T @ gram(own, rings @ directions) / (degrees * strength)
+    own_side = own_axes @ own_axes.T @ shared @ directions / (degrees * strength)
     return directions, strength, 1 + p / (degrees * strength - p - q), own_side * p / degrees
 
 

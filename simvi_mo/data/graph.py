@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, KDTree
 
-from simvi_mo._utils.arrays import chunks, subsample
+from simvi_mo._utils.arrays import by_chunks, chunks, subsample
+from simvi_mo._utils.threads import all_in_threads, in_threads, n_cores
 from simvi_mo.errors import InputError
 
 #: Cumulative sizes of the first, second and fourth rings around a cell in a hexagonal packing.
@@ -21,7 +22,9 @@ GAP_FACTOR = 3.0
 MAX_MEAN_DEGREE = 500
 #: On a square or hexagonal grid the third neighbour is as near as the first. Among cells it is 1.3 to 1.8 times as far.
 _LATTICE_RATIO = 1.15
-_CHUNK = 50_000
+_CHUNK = 8192
+#: Enough cells to tell a grid.
+_PROBED_CELLS = 10_000
 
 
 @dataclass
@@ -45,17 +48,18 @@ class Neighbours:
         """Tell whether the cells are spots or bins of a grid, which nobody segmented."""
         if xy is None:
             return False
-        rows = subsample(np.arange(len(xy)), _CHUNK, 0)
+        rows = subsample(np.arange(len(xy)), _PROBED_CELLS, 0)
         near = self.nearest[rows, : SHELLS[0]]
         lengths = np.sort(np.where(near >= 0, np.linalg.norm(xy[near] - xy[rows, None], axis=2), np.nan), axis=1)
         return bool(np.mean(lengths[:, 2] < _LATTICE_RATIO * lengths[:, 0]) > 0.5)
 
     def touching_mean(self, values: np.ndarray) -> np.ndarray:
         """Average `values` over the cells that each one touches. The means are nested, so the nearest weigh most."""
-        operators = (
-            sum(self.mean_operator(rows, 0, size) for size in (2, 4, SHELLS[0])) / 3 for rows in chunks(len(values))
-        )
-        return np.vstack([operator @ values for operator in operators])
+
+        def of_rows(rows: slice) -> np.ndarray:
+            return sum(self.mean_operator(rows, 0, size) @ values for size in (2, 4, SHELLS[0])) / np.float32(3)
+
+        return by_chunks(of_rows, len(values))
 
 
 def located_rows(xy: np.ndarray, library: np.ndarray) -> Iterator[np.ndarray]:
@@ -87,8 +91,8 @@ def from_coordinates(
     """
     _require_sparse(n_neighbors, "Use a smaller n_neighbors.")
     nearest = np.full((len(xy), SHELLS[-1]), -1, np.int32)
-    sources, targets = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-    for rows in located_rows(xy, library):
+
+    def link(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, step = canonical(xy[rows])
         rows = rows.astype(np.int32)
         tree = KDTree(points)
@@ -99,17 +103,30 @@ def from_coordinates(
         else:
             pairs = _within(tree, (radius or 0) / step) if method == "radius" else _delaunay_edges(points)
             cell, other = np.concatenate([pairs, pairs[:, ::-1]]).T
-        length = np.sqrt(sum((axis[cell] - axis[other]) ** 2 for axis in points.T))
-        keep = (other >= 0) & (length > 0) & ((length <= reach) | (method == "radius"))
+
+        def is_edge(part: slice) -> np.ndarray:
+            length = np.linalg.norm(points.take(cell[part], 0) - points.take(other[part], 0), axis=1)
+            return (other[part] >= 0) & (length > 0) & ((length <= reach) | (method == "radius"))
+
+        keep = by_chunks(is_edge, len(cell), 10 * _CHUNK)
         cell, other = cell[keep], other[keep]
-        sources.append(rows[cell])
-        targets.append(rows[other])
-        piece = connected_components(_adjacency(cell, other, len(rows)), directed=False)[1]
-        for start in range(0, len(rows), _CHUNK):
-            part = slice(start, start + _CHUNK)
+        n_pieces, piece = connected_components(_adjacency(cell, other, len(rows)), directed=False)
+
+        def fill(part: slice) -> None:
             wide = table[part, : SHELLS[-1]]
-            nearest[rows[part]] = _keep_left(rows[wide], (wide >= 0) & (piece[wide] == piece[part, None]))
-    return Neighbours(_adjacency(np.concatenate(sources), np.concatenate(targets), len(xy)), nearest)
+            if n_pieces > 1:
+                wide = _keep_left(wide, (wide >= 0) & (piece[wide] == piece[part, None]))
+            nearest[rows[part]] = numbers[wide]
+
+        numbers = np.append(rows, np.int32(-1))
+        all_in_threads(fill, chunks(len(rows), _CHUNK))
+        return rows[cell], rows[other]
+
+    # A thread for each library if there are many, and otherwise all threads for each in turn.
+    libraries = list(located_rows(xy, library))
+    edges = list(in_threads(link, libraries, most=None if len(libraries) >= 2 * n_cores() else 1))
+    sources, targets = np.hstack([np.empty((2, 0), np.int32), *edges])
+    return Neighbours(_adjacency(sources, targets, len(xy)), nearest)
 
 
 def from_graph(matrix: sparse.csr_matrix, library: np.ndarray) -> Neighbours:
@@ -144,10 +161,17 @@ def _nearest_first(tree: KDTree, width: int, n_neighbors: int) -> tuple[np.ndarr
         probe = probe[probe[:, -1] > 0]  # a heap of cells at one placeholder position has no scale
     near_reach, wide_reach = GAP_FACTOR * np.median(probe[:, [n_neighbors, width]], axis=0)
     table = np.empty((tree.n, width), np.int32)
-    for start in range(0, tree.n, _CHUNK):
-        part = tree.indices[start : start + _CHUNK]  # in tree order, which is kind to the cache
-        distance, index = tree.query(tree.data[part], width + 1, workers=-1)
-        table[part] = _keep_left(index, (distance > 0) & (distance <= wide_reach))[:, :width]
+
+    def fill(part: slice) -> None:
+        cells = tree.indices[part]  # in tree order, which is kind to the cache
+        distance, index = tree.query(tree.data[cells], width + 1)
+        own = index[:, 1:].astype(np.int32)
+        # Most cells have all their neighbours, after themselves.
+        odd = np.flatnonzero((distance[:, 1] == 0) | ~(distance[:, -1] <= wide_reach))
+        own[odd] = _keep_left(index[odd], (distance[odd] > 0) & (distance[odd] <= wide_reach))[:, :width]
+        table[cells] = own
+
+    all_in_threads(fill, chunks(tree.n, _CHUNK))
     return table, near_reach or wide_reach
 
 

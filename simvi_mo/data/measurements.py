@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from shlex import quote
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from scipy import sparse
 from simvi_mo._utils.arrays import indicator
 from simvi_mo._utils.matrices import as_csr
 from simvi_mo._utils.streaming import by_rows, read_rows, row_slices, stored_per_row
+from simvi_mo._utils.threads import in_threads
 from simvi_mo.data.access import is_raw, layer_names, matrix_of, var_of
 from simvi_mo.data.features import is_control
 from simvi_mo.data.modalities import spelt_choice, spelt_plugin
@@ -27,6 +27,9 @@ from simvi_mo.plugin.lifecycle import fit_modality
 
 #: Enough cells of a level to tell a fourfold difference, as far as that many values allow.
 _MIN_AVERAGED, _MAX_AVERAGED, _AVERAGED_VALUES = 50, 300, 5_000_000
+#: Of the usual size, as each thread holds a few chunks.
+_CHUNK_SIZE = 0.25
+Result = TypeVar("Result")
 
 
 class Measurements:
@@ -57,11 +60,17 @@ class Measurements:
         fitted.modality = fit_modality(self.modality, sample, seed)
         return fitted, sample
 
-    def chunks(self) -> Iterator[tuple[slice, AnnData]]:
-        for rows in row_slices(self.n_rows, self.values_per_row):
-            yield rows, self._wrap({layer: read_rows(matrix, rows) for layer, matrix in self._matrices.items()})
+    def map(self, work: Callable[[Any, AnnData], Result], rows: np.ndarray | None = None) -> Iterator[Result]:
+        """Yield ``work(rows, chunk)`` for each chunk of all rows, or of some. The chunks run in threads."""
+        spans = row_slices(self.n_rows if rows is None else len(rows), self.values_per_row, _CHUNK_SIZE)
+        return in_threads(
+            lambda own: work(own, self.read(own)), (span if rows is None else rows[span] for span in spans)
+        )
 
-    def read(self, rows: np.ndarray) -> AnnData:
+    def head(self) -> AnnData:
+        return self.read(next(row_slices(self.n_rows, self.values_per_row, _CHUNK_SIZE)))
+
+    def read(self, rows: slice | np.ndarray) -> AnnData:
         """Load the given rows, in the given order."""
         return self._wrap({layer: read_rows(matrix, rows) for layer, matrix in self._matrices.items()})
 
@@ -161,12 +170,9 @@ class Measurements:
             for layer, matrix in matrices.items():
                 matrix.resize(matrix.shape[0], matrix.shape[1] + 1)  # an empty last column for absent features
                 matrices[layer] = matrix[:, self.columns].sorted_indices()
-        n_rows = next(iter(matrices.values())).shape[0]
         layers = {layer: matrix for layer, matrix in matrices.items() if layer is not None}
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about numbering the rows
-            return AnnData(
-                matrices.get(None), pd.DataFrame(index=range(n_rows)), pd.DataFrame(index=self._features), layers=layers
-            )
+        shape = None if None in matrices else next(iter(matrices.values())).shape
+        return AnnData(matrices.get(None), var=pd.DataFrame(index=self._features), layers=layers, shape=shape)
 
 
 def unique_names(names: pd.Index) -> pd.Index:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from simvi_mo._utils.arrays import column_dots, demean, gram, subsample, whitener
-from simvi_mo._utils.threads import n_cores
+from simvi_mo._utils.products import product
+from simvi_mo._utils.threads import all_in_threads
 from simvi_mo.effects.basis import Basis
 from simvi_mo.effects.calls import Q_THRESHOLD, SUBTYPE_SHARE
 from simvi_mo.effects.cell_type import CellType, Residuals
@@ -54,6 +54,8 @@ class TypeBlock:
     #: Its row of each array of `Findings.by_type`, and its rows of `Findings.by_pair`.
     found: dict[str, np.ndarray]
     drivers: dict[str, np.ndarray]
+    #: The residuals on the type's `identity_axes`.
+    by_identity: np.ndarray
     evidence: Evidence | None = None
 
     @property
@@ -66,17 +68,25 @@ class BlockAnalysis(ABC):
 
     def __init__(self, cohort: Cohort, learner: Any, seed: int) -> None:
         self.cohort, predictors = cohort, cohort.predictors
-        self.cell_types = [CellType(cohort, rows, learner) for rows in cohort.runs()]
-        with ThreadPoolExecutor(n_cores()) as pool:
-            self._testable = list(pool.map(self.can_test, self.cell_types))
-            self.regressions = list(pool.map(DriverRegression.of, self.cell_types))
+        runs = cohort.runs()
+
+        def set_up(code: int) -> tuple[CellType, bool, DriverRegression | None, np.ndarray]:
+            own = CellType(cohort, runs[code], learner)
+            treatment = own.nuisance.residualise(own.predictors.treatment, learner)
+            return own, self.can_test(own), DriverRegression.of(own), treatment
+
+        # The largest first, so that no thread is left alone with one at the end.
+        order = np.argsort([rows.start - rows.stop for rows in runs], kind="stable")
+        found = all_in_threads(set_up, order)
+        self.cell_types, self._testable, self.regressions, treatments = zip(
+            *(found[at] for at in np.argsort(order)), strict=True
+        )
         if not any(self._testable):
             raise InputError(
                 f"Effects cannot be estimated from {len(predictors):,} cells: too few, or their surroundings do "
                 "not vary once identity and covariates are held fixed. Use more cells, or fewer covariates."
             )
-        treatment = np.vstack([own.nuisance.residualise(own.predictors.treatment, learner) for own in self.cell_types])
-        basis = Basis(treatment, _moderators(predictors, seed), predictors.classes)
+        basis = Basis(np.vstack(treatments), _moderators(predictors, seed), predictors.classes)
         self.design = TreatmentDesign(basis, predictors.treatment.var(0), predictors.blocks())
         inflation = np.array([1 + own.n_cells * own.self_correlation**2 for own in self.cell_types])
         self._inflation = inflation[cohort.cell_type.codes[np.unique(predictors.classes, return_index=True)[1]]]
@@ -128,10 +138,11 @@ class BlockAnalysis(ABC):
         """Remove the nuisance and spill-over, and estimate the drivers of the features that can be tested."""
         own, regression, n_features = self.cell_types[code], self.regressions[code], values.shape[1]
         left, spilled = own.residuals(values[own.rows], senders)
-        found = own.census(values[own.rows], left, self._testable[code])
+        by_identity = product(own.identity_axes.T, left.values)
+        found = own.census(values[own.rows], left, by_identity, self._testable[code])
         found["spill_share"] = spilled.share if spilled else np.zeros(n_features)
         found["spill_source"] = spilled.source if spilled else np.full(n_features, -1)
-        return TypeBlock(code, own, left, found, fit_drivers(regression, left, found["note"] == 0))
+        return TypeBlock(code, own, left, found, fit_drivers(regression, left, found["note"] == 0), by_identity)
 
     def _on_treatment(
         self, residuals: np.ndarray, observed: np.ndarray | None, weight: np.ndarray
@@ -139,8 +150,7 @@ class BlockAnalysis(ABC):
         """Give the slopes for intervals and the shrunk coefficients, and the cells' effects from the latter."""
         design, problem = self.design, self.cohort.problem
         fit = design.least_squares(residuals, observed)
-        errors = residuals - design.explained(fit.slopes)
-        variance = fit.variance * design.dependence(errors if observed is None else errors * observed)
+        variance = fit.variance * design.dependence(residuals, observed, fit.slopes)
         coefficients, effects = design.shrunk(residuals, observed, fit, self._inflation, problem.n_leading)
         effects *= weight if observed is None else weight * observed
         found = {
@@ -157,20 +167,20 @@ def _shares(
     """Give sums of squares, the part of each effect that identity could explain, and the test within subtypes."""
     cell_type, left, pvalues = block.cell_type, block.residuals, block.found["pval"]
     explained, within_subtypes = column_dots(effects, left.values), np.zeros(len(pvalues))
-    explained[explained <= 0] = np.nan
-    of_effects, of_residuals = cell_type.identity_axes.T @ effects, cell_type.identity_axes.T @ left.values
+    explained[explained <= 0], effect_squares = np.nan, column_dots(effects, effects)
+    of_effects, of_residuals = product(cell_type.identity_axes.T, effects), block.by_identity
     # An embedding absorbs some of any feature that it was computed from. Only what it takes beyond that counts.
-    noise = left.values - effects
-    of_noise = np.square(of_residuals - of_effects).sum(0) / (column_dots(noise, noise) + 1e-30)
+    noise = (left.squares - 2 * np.nan_to_num(explained) + effect_squares).clip(1e-6 * left.squares)
+    of_noise = np.square(of_residuals - of_effects).sum(0) / (noise + 1e-30)
     by_identity = (column_dots(of_effects, of_residuals) / explained - of_noise) / (1 - of_noise).clip(1e-6)
-    by_subtypes = column_dots(cell_type.subtype_axes.T @ effects, cell_type.subtype_axes.T @ left.values) / explained
+    axes = cell_type.subtype_axes
+    by_subtypes = column_dots(product(axes.T, effects), product(axes.T, left.values)) / explained
     if len(doubted := np.flatnonzero((by_subtypes > SUBTYPE_SHARE) & (pvalues < Q_THRESHOLD))):
-        axes = cell_type.subtype_axes
         rest = left.of(doubted, axes @ (axes.T @ left.values[:, doubted]))
         within_subtypes[doubted] = retest(block, rest)
     return {
-        "effect_squares": column_dots(effects, effects),
-        "residual_squares": column_dots(left.values, left.values),
+        "effect_squares": effect_squares,
+        "residual_squares": left.squares,
         "identity_share": by_identity.clip(0, 1).astype(np.float64),
         "within_subtypes": within_subtypes,
     }

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.spatial.distance import cdist
 
-from simvi_mo._utils.arrays import column_dots, cross, demean, indicator
+from simvi_mo._utils.arrays import by_level, column_dots, cross, demean, indicator
+from simvi_mo._utils.products import product
 
 #: The smallest patches have this many cells for each term of their polynomial, or half as many.
 _CELLS_PER_TERM = 4
@@ -54,6 +55,7 @@ class Bands:
             self._coarsening.append((fit.T @ finer).tocsr())
             ranks.append((fit := finer).shape[1])
         self._coarsening.append(fit.T.tocsr())
+        self._refining = [step.T.tocsr() for step in self._coarsening]
         #: By band: its scale as the cells in a patch, and its dimensions.
         self.sizes = smallest * 2.0 ** np.arange(-1, len(ranks))[::-1]
         self.dimensions = np.diff([0, *ranks, len(piece)])
@@ -64,11 +66,12 @@ class Bands:
     def split(self, values: np.ndarray) -> list[np.ndarray]:
         """Give the part of `values` in each band, in an orthonormal basis."""
         details = []
-        for step in reversed(self._coarsening):
-            coarser = step @ values
-            details.append(values - step.T @ coarser)
+        for step, back in zip(self._coarsening[::-1], self._refining[::-1], strict=True):
+            coarser = product(step, values)
+            smooth = product(back, coarser)
+            details.append(np.subtract(values, smooth, out=smooth))
             values = coarser
-        return [*np.split(self._rotation.T @ values, self._ends[:-1]), *reversed(details)]
+        return [*np.split(product(self._rotation.T, values), self._ends[:-1]), *reversed(details)]
 
     def overlap(self, squares: np.ndarray) -> np.ndarray:
         """Give the factor on a field's part in the variance of its product with a column, from `band_squares`."""
@@ -90,7 +93,7 @@ class Bands:
 
 def band_products(left: list[np.ndarray], right: list[np.ndarray]) -> np.ndarray:
     """Give bands × columns × columns from two results of `Bands.split`."""
-    return np.stack([a.T @ b for a, b in zip(left, right, strict=True)])
+    return np.stack([product(a.T, b) for a, b in zip(left, right, strict=True)])
 
 
 def band_squares(parts: list[np.ndarray]) -> np.ndarray:
@@ -105,7 +108,9 @@ def _patches(position: np.ndarray, patch: np.ndarray, limits: np.ndarray) -> Ite
             centred = demean(position, patch)
             axis = (indicator(patch).T @ np.square(centred)).argmax(1)[patch]
             rank = np.empty(len(patch), int)
-            rank[np.lexsort((centred[np.arange(len(patch)), axis], patch))] = np.arange(len(patch))
+            along = centred[np.arange(len(patch)), axis].astype(np.float64)
+            # One key, as patches are kept apart by more than they span.
+            rank[np.argsort(patch * (2 * np.ptp(along) + 1) + along, kind="stable")] = np.arange(len(patch))
             upper = rank - (sizes.cumsum() - sizes)[patch] >= sizes[patch] // 2
             patch = cross(2 * patch + (upper & (sizes[patch] > limit)))
         yield patch
@@ -117,10 +122,11 @@ def _polynomials(position: np.ndarray, patch: np.ndarray, degree: np.ndarray) ->
     centred /= np.sqrt(members @ np.square(centred) / members.getnnz(1)[:, None] + 1e-6)[patch]
     squares = [a * b * (degree > 1) for a, b in combinations_with_replacement(centred.T, 2)]
     terms = np.column_stack([np.ones(len(patch)), centred, *squares]) * (degree > 0)[:, None]
-    variance, axes = np.linalg.eigh(np.stack([members @ (terms * term[:, None]) for term in terms.T], 1))
+    n_terms, in_patches = terms.shape[1], by_level(terms, patch)
+    variance, axes = np.linalg.eigh((in_patches.T @ terms).reshape(-1, n_terms, n_terms))
     kept = variance > 1e-6 * variance[:, -1:]
     axes /= np.sqrt(np.where(kept, variance, np.inf))[:, None]
-    values = np.column_stack([(terms * axes[patch, :, at]).sum(1) for at in range(terms.shape[1])])
+    values = in_patches @ axes.reshape(-1, n_terms)
     columns, used = (kept.cumsum().reshape(kept.shape) - 1)[patch], kept[patch]
     starts = np.append(0, used.sum(1).cumsum())
     return sparse.csr_matrix((values[used].astype(np.float32), columns[used], starts), (len(patch), kept.sum()))

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from simvi_mo._utils.arrays import cross, gram, whitener
-from simvi_mo.effects.geometry import by_neighbour
 
 #: The spacings of a field's knots, in pitches: from a liver lobule among spots to a region of 10,000 cells.
 KNOT_SPACINGS = (3, 6, 12, 24, 48, 96)
@@ -18,8 +17,15 @@ MAX_COMPOSITION_AXES = 12
 
 def type_shares(neighbour_types: np.ndarray, n_types: int) -> np.ndarray:
     """Give cells × types from cells × neighbours, with -1 for none."""
-    count = np.maximum((neighbour_types >= 0).sum(1, keepdims=True), 1)
-    return by_neighbour(neighbour_types, 1 / count, n_types).toarray()
+    counts = sums_by_type(neighbour_types, np.ones(neighbour_types.shape, np.float32), n_types)
+    return counts / np.maximum(counts.sum(1, keepdims=True), 1)
+
+
+def sums_by_type(neighbour_types: np.ndarray, weights: np.ndarray, n_types: int) -> np.ndarray:
+    """Add up cells × neighbours of weights by the neighbours' types, leaving out those of -1."""
+    n_cells, width = neighbour_types.shape
+    layout = weights.ravel(), neighbour_types.ravel().astype(np.int32) + 1, np.arange(n_cells + 1) * width
+    return sparse.csr_matrix(layout, (n_cells, n_types + 1)).toarray()[:, 1:]
 
 
 def composition_axes(shares: np.ndarray) -> np.ndarray:
@@ -37,7 +43,7 @@ def field_spacings(position: np.ndarray, piece: np.ndarray) -> list[int]:
         return []
     extent, chosen = 2 * np.abs(position).max(), []
     for spacing in KNOT_SPACINGS:
-        n_boxes = cross(piece, *np.rint(position / spacing).T).max() + 1
+        n_boxes = cross(piece, *np.rint(position / spacing).astype(np.int64).T).max() + 1
         if len(piece) >= MIN_CELLS_PER_KNOT * n_boxes:
             chosen.append(spacing)
             if 2 * spacing > extent:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
-from threadpoolctl import threadpool_limits
 
 from simvi_mo._utils.arrays import column_dots, gram, levels, whitener
+from simvi_mo._utils.threads import serial_blas
 from simvi_mo.effects.blocks import map_blocks
 from simvi_mo.effects.cell_type import CellType
 from simvi_mo.effects.cohort import Cohort
@@ -118,7 +118,7 @@ def sample_effects(problem: Problem, sample_of: np.ndarray, seed: int) -> Iterat
         return np.concatenate([effects for effects, _ in found], 1), np.vstack([strength for _, strength in found])
 
     scale = np.broadcast_to(cohort.outcome.scale, len(cohort.outcome.features))
-    with threadpool_limits(1, "blas"):
+    with serial_blas():
         for columns, (effects, strength) in map_blocks(estimate, cohort.outcome, "samples"):
             yield SampleEffects(type_names, driver_names, effects * scale[columns], strength)
 

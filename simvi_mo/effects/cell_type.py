@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from simvi_mo._utils.arrays import column_dots, cross, indicator
+from simvi_mo._utils.products import product
+from simvi_mo._utils.threads import cached
 from simvi_mo.data.graph import SHELLS
 from simvi_mo.effects.bases import composition_axes, field_spacings, spline_basis, type_shares
 from simvi_mo.effects.cohort import Cohort
 from simvi_mo.effects.exposures import Terms, exposure_terms, neighbour_terms
-from simvi_mo.effects.kernels import Kernel
+from simvi_mo.effects.kernels import Kernel, Kernels
 from simvi_mo.effects.nuisance import MIN_DEGREES, Nuisance, observed_mask, orthonormal
 from simvi_mo.effects.problem import MIN_CELLS
 from simvi_mo.effects.spill_over import Receiver, Senders, Spilled
@@ -53,9 +54,14 @@ class Residuals:
     spilled: np.ndarray | None
     ambient_step: np.ndarray | None
 
+    @cached
+    def squares(self) -> np.ndarray:
+        return column_dots(self.values, self.values)
+
     def of(self, features: np.ndarray, less: np.ndarray | None = None) -> Residuals:
         """Keep some features, and subtract `less` from them."""
-        kept = Residuals(*(None if each is None else each[..., features] for each in vars(self).values()))  # type: ignore[arg-type]
+        others = self.observed, self.spilled, self.ambient_step
+        kept = Residuals(self.values.take(features, 1), *(None if x is None else x.take(features, -1) for x in others))
         if less is None:
             return kept
         return replace(kept, values=kept.values - (less if kept.observed is None else less * kept.observed))
@@ -83,7 +89,7 @@ class CellType:
         neighbours = np.append(types.codes, -1)[problem.geometry.nearest[rows]]
         return neighbour_terms(neighbours, len(types.categories), types.codes[rows[0]])
 
-    @cached_property
+    @cached
     def sources(self) -> list[EvidenceSource]:
         """Empty if the type has too few cells."""
         if not self.large_enough:
@@ -102,7 +108,11 @@ class CellType:
             sources.append(EvidenceSource("field", spacing, Kernel(spline_basis(position, piece, spacing), nuisance)))
         return [source for source in sources if source.kernel.testable]
 
-    @cached_property
+    @cached
+    def kernels(self) -> Kernels:
+        return Kernels([source.kernel for source in self.sources])
+
+    @cached
     def self_correlation(self) -> float:
         """Bound the correlation that a learned direction can have with a cell's noise although nothing responds.
 
@@ -116,12 +126,12 @@ class CellType:
         # The cell is one of about four that its neighbours receive from, which gives the root of a quarter.
         return float(centring + (self.receiver.share / 2 if self.receiver else 0))
 
-    @cached_property
+    @cached
     def subtype_axes(self) -> np.ndarray:
         """An orthonormal basis of the separate subtypes within this type."""
         return orthonormal(self.nuisance.projected(self._members(self.cohort.problem.identities.subtype)))
 
-    @cached_property
+    @cached
     def identity_axes(self) -> np.ndarray:
         """The same for identity groups and the intrinsic embedding."""
         groups = self._members(self.cohort.problem.identities.group)
@@ -139,22 +149,25 @@ class CellType:
         left -= spilled.change
         return Residuals(left, observed, spilled.change, spilled.ambient_step), spilled
 
-    def census(self, values: np.ndarray, residuals: Residuals, testable: bool) -> dict[str, np.ndarray]:
+    def census(
+        self, values: np.ndarray, residuals: Residuals, by_identity: np.ndarray, testable: bool
+    ) -> dict[str, np.ndarray]:
         """Count each feature's measured and detected cells, and say why it cannot be tested."""
-        observed, left = residuals.observed, residuals.values
+        observed = residuals.observed
         n_cells = np.full(values.shape[1], self.n_cells) if observed is None else np.count_nonzero(observed, 0)
-        n_detected = np.count_nonzero(values > np.fmin.reduce(values), 0)
+        n_detected = (values > np.fmin.reduce(values)).sum(0, np.int32)
         values = values if observed is None else np.nan_to_num(values)
-        left = left if residuals.spilled is None else left + residuals.spilled
-        squares, total = column_dots(left, left), column_dots(values, values)
+        squares, total, axes = residuals.squares, column_dots(values, values), self.identity_axes
+        if residuals.spilled is not None:
+            as_measured = residuals.values + residuals.spilled
+            squares, by_identity = column_dots(as_measured, as_measured), product(axes.T, as_measured)
         too_few = n_cells < MIN_CELLS
         # Below the bound, a sum of squares is float32's rounding error.
         reasons = [too_few | (not testable), n_detected == 0, squares <= 1e-9 * total, n_detected < MIN_VALUES]
-        axes = self.identity_axes
-        by_identity = np.square(axes.T @ left).sum(0) - axes.shape[1] * squares / max(self.nuisance.degrees, 1)
+        explained = np.square(by_identity).sum(0) - axes.shape[1] * squares / max(self.nuisance.degrees, 1)
         return {
             "note": np.select(reasons, [TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES], 0).astype(np.int8),
             "n_cells": n_cells,
             "n_detected": n_detected,
-            "beyond_identity": squares - by_identity.clip(0),
+            "beyond_identity": squares - explained.clip(0),
         }

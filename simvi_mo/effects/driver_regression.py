@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from simvi_mo._utils.arrays import chunks, column_dots, cross, demean, indicator, levels
+from simvi_mo._utils.products import log1p, product
 from simvi_mo.effects.bands import Bands, band_products, band_squares
 from simvi_mo.effects.cell_type import CellType, Residuals
 from simvi_mo.effects.evidence import AMBIENT_ERROR, SPILL_ERROR
@@ -96,6 +97,7 @@ class DriverRegression:
         #: The length of each term in units of its range. `columns` have length 1.
         self.length = np.where(live, np.sqrt(squares), np.inf).astype(np.float32)
         self.columns /= self.length
+        self._fourth_powers = column_dots(*[np.square(self.columns)] * 2)[:, None]
         #: Drivers × forms: among how many forms of like odds it is chosen. All 0 for a driver that is not tested.
         self.multiplicity = (live.reshape(terms.low.shape) @ terms.odds)[:, None] / terms.odds
         self._log_odds = np.log(terms.odds)[:, None]
@@ -106,7 +108,7 @@ class DriverRegression:
         self._terms = bands.split(self.columns)
         self._covariates = bands.split(np.hstack([borders, nuisance.axes]))
         modelled = band_squares(self._covariates)[:, : borders.shape[1]].sum(1)
-        dimensions = (bands.dimensions - bands.shares(nuisance.strata_axes()) + modelled).clip(0)
+        dimensions = (bands.dimensions - bands.shares(nuisance.strata_axes) + modelled).clip(0)
 
         variance, log_prior = _spectra(bands.sizes)
         self._weights = (1 / variance).astype(np.float32)
@@ -164,15 +166,16 @@ class DriverRegression:
         with_terms, squares = band_products(self._terms, parts), band_squares(parts)
         slopes, total, column_squares = with_terms.sum(0), squares.sum(0) + 1e-30, np.square(columns)
         # Sparse counts vary most where they are highest, so errors are weighed by where they fall (White 1980).
-        weighed = column_squares.T @ np.square(values) - 2 * slopes * ((column_squares * columns).T @ values)
-        weighed += np.square(slopes) * column_dots(column_squares, column_squares)[:, None]
+        weighed = product(column_squares.T, np.square(values))
+        weighed -= 2 * slopes * product((column_squares * columns).T, values)
+        weighed += np.square(slopes) * self._fourth_powers
         inflation = (weighed * len(values) / (total - np.square(slopes)).clip(1e-6 * total)).clip(1)
         misfit, coverage = np.zeros_like(slopes), np.ones_like(slopes)
         if residuals.spilled is not None:
-            misfit += np.square(SPILL_ERROR * (columns.T @ residuals.spilled))
+            misfit += np.square(SPILL_ERROR * product(columns.T, residuals.spilled))
             misfit += len(values) * np.square(AMBIENT_ERROR * residuals.ambient_step) / AMBIENT_DIRECTIONS  # type: ignore[operator]
         if observed is not None:
-            coverage = column_squares.T @ observed
+            coverage = product(column_squares.T, observed)
             counts = (self._nuisance.members @ observed).clip(1)
             for (_, rows), count in zip(levels(self._nuisance.strata), counts, strict=True):
                 coverage -= np.square(columns[rows].T @ observed[rows]) / count
@@ -277,7 +280,7 @@ def _posterior(
     weights = np.square(scores)
     weights /= information
     weights /= -squares[:, None]
-    np.log1p(np.maximum(weights, 1e-6 - 1, out=weights), out=weights)
+    weights = log1p(np.maximum(weights, 1e-6 - 1, out=weights))
     weights *= -degrees / 2
     weights -= np.log(information) / 2
     weights += (base - base.max(0)).astype(np.float32)[:, None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -45,7 +46,7 @@ class Drivers:
     partial_r2: np.ndarray
 
     @classmethod
-    def of(cls, cohort: Cohort, regressions: list[DriverRegression | None], fits: dict[str, np.ndarray]) -> Drivers:
+    def of(cls, cohort: Cohort, regressions: Sequence[DriverRegression | None], fits: dict[str, np.ndarray]) -> Drivers:
         """`fits` stacks what `fit_drivers` gave for each type."""
         problem = cohort.problem
         pairs = [

@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from simvi_mo._utils.arrays import level_means
+from simvi_mo._utils.threads import serial_blas
 from simvi_mo.effects.analysis import BlockAnalysis, Findings
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.blocks import map_blocks
@@ -28,8 +28,7 @@ from simvi_mo.effects.surroundings_analysis import SurroundingsAnalysis
 from simvi_mo.errors import InputError, not_found
 
 
-# Blocks of features run in threads of their own, which BLAS's would compete with.
-@threadpool_limits.wrap(limits=1, user_api="blas")
+@serial_blas()
 def solve(
     problem: Problem,
     params: dict[str, Any],
@@ -118,7 +117,7 @@ def own_shares(problem: Problem, seed: int) -> Iterator[tuple[slice, np.ndarray]
                 kept[cohort.rows[own.rows]] = own.receiver.kept(spilled, senders)
         return kept
 
-    with threadpool_limits(1, "blas"):
+    with serial_blas():
         yield from map_blocks(shares, cohort.outcome, "spill-over") if cohort.spill_over else ()
 
 

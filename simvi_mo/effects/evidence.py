@@ -48,28 +48,28 @@ def gather_evidence(cell_type: CellType, residuals: Residuals) -> Evidence:
     total = squares.sum(0).astype(np.float64) + 1e-30
     variance, skewness = total / nuisance.degrees, column_dots(squares, values) * len(values) ** 0.5 / total**1.5
     by_contact = receiver.contact_inflation(values, variance) if receiver else 1.0
+    kernels = cell_type.kernels
+    projections, diagonals = kernels.project(values), kernels.diagonals(squares)
     if residuals.spilled is not None:
         spilled = nuisance.projected(residuals.spilled * weight)
-        spilled_squares, uncorrected_squares = np.square(spilled), np.square(values + spilled)
+        of_spills, spilled_diagonals = kernels.project(spilled), kernels.diagonals(np.square(spilled))
+        uncorrected_diagonals = kernels.diagonals(np.square(values + spilled))
         ambient = np.square(AMBIENT_ERROR * residuals.ambient_step / unit) / variance  # type: ignore[operator]
-
     pvalues, uncorrected, excess = np.empty((3, len(cell_type.sources), values.shape[1]))
-    projections = []
-    for at, source in enumerate(cell_type.sources):
+    for at, (source, projection, diagonal) in enumerate(zip(cell_type.sources, projections, diagonals, strict=True)):
         kernel, learned = source.kernel, source.family == "learned"
         scale = cell_type.cohort.problem.direction_scale if learned else 1
-        projection, diagonal = kernel.project(values) * scale, kernel.diagonal(squares)
+        projection *= scale
         inflation = 1 + len(values) * cell_type.self_correlation**2 if learned else by_contact
         crowding = 1.0 if observed is None else _crowding(kernel, observed)
         if residuals.spilled is not None:
-            of_spill = kernel.project(spilled) * scale
-            ratio = _square(projection + of_spill) / kernel.diagonal(uncorrected_squares) / inflation
+            of_spill = of_spills[at] * scale
+            ratio = _square(projection + of_spill) / uncorrected_diagonals[at] / inflation
             uncorrected[at] = kernel.pvalues((ratio - 1) * kernel.trace, skewness, crowding)
-            misfit = SPILL_ERROR**2 * (_square(of_spill) - kernel.diagonal(spilled_squares)).clip(0) / diagonal
+            misfit = SPILL_ERROR**2 * (_square(of_spill) - spilled_diagonals[at]).clip(0) / diagonal
             inflation = inflation + misfit + ambient * len(values) * kernel.trace_of_square / kernel.trace**2
         excess[at] = (_square(projection) / diagonal / inflation - 1) * kernel.trace
         pvalues[at] = kernel.pvalues(excess[at], skewness, crowding)
-        projections.append(projection)
     uncorrected = pvalues if residuals.spilled is None else uncorrected
     return Evidence(pvalues, uncorrected, excess, projections, values, variance, unit)
 
@@ -101,7 +101,7 @@ def learned_in_all_types(found: list[tuple[CellType, Evidence, np.ndarray]], n_f
 def _inverse_spread(residuals: Residuals, nuisance: Nuisance) -> np.ndarray:
     """Give weights that make the residuals' variance about 1 in every stratum."""
     values, observed = residuals.values, residuals.observed
-    overall = column_dots(values, values)[None] / len(values) + np.float32(1e-30)
+    overall = residuals.squares[None] / len(values) + np.float32(1e-30)
     if len(nuisance.sizes) == 1:
         return overall**-0.5
     squares = np.square(values) / overall

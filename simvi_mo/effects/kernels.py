@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse, special
 
+from simvi_mo._utils.arrays import gram
 from simvi_mo._utils.matrices import Matrix
+from simvi_mo._utils.products import product
 from simvi_mo.effects.nuisance import Nuisance
 
 #: Enough for the smooth part of a ridge fit, which is all that noise leaves.
@@ -19,24 +21,28 @@ class Kernel:
 
     def __init__(self, basis: Matrix, nuisance: Nuisance) -> None:
         """A dense basis is projected at once. A sparse one stays sparse, and its overlap is tracked."""
-        strata = nuisance.strata_axes()
+        strata = nuisance.strata_axes
         if isinstance(basis, np.ndarray):
             self.basis = nuisance.projected(basis)
-            self._transposed = self.basis.T
-            products = sparse.csr_matrix(self.basis.T.astype(np.float64) @ self.basis)
+            products = sparse.csr_matrix(gram(self.basis, self.basis))
             overlap, by_covariates = sparse.csr_matrix((basis.shape[1], strata.shape[1])), 0.0
             leverage = np.square(self.basis, dtype=np.float64).sum(1)
         else:
-            self.basis, self._transposed, exact = basis, basis.T.tocsr(), basis.astype(np.float64)
-            products, overlap = (exact.T @ exact).tocsr(), (exact.T @ strata).tocsr()
-            by_covariates = np.square(self._transposed @ nuisance.axes).sum()
+            self.basis, exact = basis, _with_values(basis, basis.data.astype(np.float64))
+            by_knot = exact.T.tocsr()
+            products, overlap = by_knot @ exact, by_knot @ strata
+            by_covariates = np.square(by_knot @ nuisance.axes).sum()
             by_stratum = _column_squares(overlap) / nuisance.sizes
+            overlap.sort_indices()
             knots_strata = overlap[exact.indices, np.repeat(nuisance.strata, np.diff(exact.indptr))]
             crossed = np.add.reduceat(exact.data * np.asarray(knots_strata).ravel(), exact.indptr[:-1])
-            leverage = _column_squares(exact.T) - 2 * crossed / np.sqrt(nuisance.sizes)[nuisance.strata]
+            leverage = (
+                np.add.reduceat(np.square(exact.data), exact.indptr[:-1])
+                - 2 * crossed / np.sqrt(nuisance.sizes)[nuisance.strata]
+            )
             leverage += by_stratum[nuisance.strata]
-        self.products, self._overlap = products.astype(np.float32), overlap.astype(np.float32)
-        self._mass = np.asarray(abs(self.products).sum(1))
+        self.products, self._overlap = (_with_values(x, x.data.astype(np.float32)) for x in (products, overlap))
+        self._mass = np.asarray(_with_values(products, np.abs(self.products.data)).sum(1))
         self.trace = max(leverage.sum() - by_covariates, 0)
         self.trace_of_square, self._trace_of_cube = _traces(products, overlap)
 
@@ -51,14 +57,6 @@ class Kernel:
     def testable(self) -> bool:
         """Whether pairs of different cells hold a part of the kernel that rounding error cannot."""
         return bool(self.trace > 1e-6 and self._by_pairs > 0.05 * self.trace_of_square)
-
-    def project(self, residuals: np.ndarray) -> np.ndarray:
-        """Give Bᵀ r, whose square is rᵀ K r. `residuals` must be orthogonal to the nuisance."""
-        return self._transposed @ residuals
-
-    def diagonal(self, squares: np.ndarray) -> np.ndarray:
-        """Give the part of rᵀ K r that each cell makes with itself, which is its mean under the null hypothesis."""
-        return (self.weights @ squares).astype(np.float64) + 1e-30
 
     def pvalues(self, excess: np.ndarray, skewness: np.ndarray, crowding: np.ndarray | float = 1.0) -> np.ndarray:
         """Refer the sum over pairs of different cells to the chi-square distribution with its first three moments.
@@ -83,21 +81,46 @@ class Kernel:
         step = 1 / (self._mass + penalty)
         coefficients = step * projection
         for _ in range(_SWEEPS):
-            explained = self.products @ coefficients - self._overlap @ (self._overlap.T @ coefficients)
+            explained = product(self.products, coefficients) - self._overlap @ (self._overlap.T @ coefficients)
             coefficients += step * (projection - explained - penalty * coefficients)
         # A Gaussian kernel in a plane has eigenvalues that fall geometrically from this one.
         largest = 2 * self.trace_of_square / self.trace
         return coefficients, np.minimum(self.trace / largest * np.log1p(largest / penalty), len(coefficients))
 
 
-def _column_squares(matrix: sparse.spmatrix) -> np.ndarray:
-    return np.asarray(matrix.multiply(matrix).sum(0)).ravel()
+class Kernels:
+    """Several kernels, whose products with the same residuals are faster together. Dense bases come first."""
+
+    def __init__(self, kernels: list[Kernel]) -> None:
+        bases = [kernel.basis for kernel in kernels]
+        dense = [basis for basis in bases if isinstance(basis, np.ndarray)]
+        self._ends = np.cumsum([basis.shape[1] for basis in dense])
+        self._dense = np.hstack(dense) if dense else None
+        self._sparse = [basis.T.tocsr() for basis in bases[len(dense) :]]
+        self._weights = np.stack([kernel.weights for kernel in kernels])
+
+    def project(self, residuals: np.ndarray) -> list[np.ndarray]:
+        """Give each Bᵀ r, whose square is rᵀ K r. `residuals` must be orthogonal to the nuisance."""
+        dense = [] if self._dense is None else np.split(product(self._dense.T, residuals), self._ends[:-1])
+        return [*dense, *(product(transposed, residuals) for transposed in self._sparse)]
+
+    def diagonals(self, squares: np.ndarray) -> np.ndarray:
+        """Give the part of each rᵀ K r that each cell makes with itself: its mean under the null hypothesis."""
+        return product(self._weights, squares).astype(np.float64) + 1e-30
+
+
+def _with_values(matrix: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:
+    return sparse.csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _column_squares(matrix: sparse.csr_matrix) -> np.ndarray:
+    return np.bincount(matrix.indices, np.square(matrix.data), matrix.shape[1])
 
 
 def _traces(products: sparse.csr_matrix, overlap: sparse.csr_matrix) -> tuple[float, float]:
     """Give the traces of the square and the cube of A − C Cᵀ, without forming it."""
-    once, inner = products @ overlap, overlap.T @ overlap
-    outer = overlap.T @ once
-    square = products.multiply(products).sum() - 2 * outer.trace() + inner.multiply(inner).sum()
-    cube = (products @ products).multiply(products).sum() - 3 * once.multiply(once).sum()
-    return square, cube + 3 * inner.multiply(outer).sum() - (inner @ inner).multiply(inner).sum()
+    once, transposed = products @ overlap, overlap.T.tocsr()
+    inner, outer = transposed @ overlap, transposed @ once
+    square = products.data @ products.data - 2 * outer.trace() + inner.data @ inner.data
+    cube = (products @ products).multiply(products).data.sum() - 3 * once.data @ once.data
+    return square, cube + 3 * inner.multiply(outer).data.sum() - (inner @ inner).multiply(inner).data.sum()

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from simvi_mo._utils.arrays import column_dots, cross, gram, indicator, levels, whitener
+from simvi_mo._utils.arrays import by_level, column_dots, cross, gram, indicator, levels, whitener
+from simvi_mo._utils.products import product
+from simvi_mo._utils.threads import cached
 from simvi_mo.effects.predictors import Predictors
 
 #: Beyond this many standard deviations, a depth's square would let one cell set the curve.
@@ -34,8 +36,10 @@ class Nuisance:
         #: The first is an intercept, as a fold's training cells need their own.
         self.columns = np.hstack([np.ones((len(raw), 1), np.float32), self.centred(raw)])
         self.columns[:, 1:] *= self.columns[:, 1:].std(0) > 1e-5 * np.abs(raw).max(0)  # constant within strata
-        self._folds = [(rows, self.columns[rows]) for _, rows in levels(self.fold)]
-        by_fold = np.stack([gram(own, own) for _, own in self._folds])
+        by_fold = np.stack([gram(*[self.columns[rows]] * 2) for _, rows in levels(self.fold)])
+        # Each fold has a copy of the columns, so that one product serves all folds' regressions.
+        self._in_folds = by_level(self.columns, self.fold)
+        self._by_fold = self._in_folds.T.tocsr()
         whole = _whitening(by_fold.sum(0), len(raw))
         variance, axes = np.linalg.eigh(whole.T @ (by_fold.sum(0) - by_fold) @ whole)
         roots = whole @ axes / np.sqrt(np.where(variance > min_support, variance, np.inf))[:, None]
@@ -60,10 +64,9 @@ class Nuisance:
             for column in residuals.T:
                 column -= cross_val_predict(learner, design, column, cv=PredefinedSplit(self.fold))
             return residuals
-        products = np.stack([own.T @ residuals[rows] for rows, own in self._folds])
-        coefficients = (self._solvers @ (products.sum(0) - products)).astype(np.float32)
-        for (rows, own), slopes in zip(self._folds, coefficients, strict=True):
-            residuals[rows] -= own @ slopes
+        products = product(self._by_fold, residuals).reshape(*self._solvers.shape[:2], residuals.shape[1])
+        coefficients = self._solvers @ (products.sum(0) - products)
+        residuals -= product(self._in_folds, coefficients.reshape(self._by_fold.shape[0], residuals.shape[1]))
         return residuals
 
     def _without_gaps(self, values: np.ndarray, observed: np.ndarray) -> np.ndarray:
@@ -88,11 +91,12 @@ class Nuisance:
     def projected(self, values: np.ndarray) -> np.ndarray:
         """Give residuals that are exactly orthogonal to strata and covariates."""
         residuals = self.centred(values)
-        residuals -= self.axes @ (self.axes.T @ residuals)
+        residuals -= product(self.axes, product(self.axes.T, residuals))
         return residuals
 
+    @cached
     def strata_axes(self) -> sparse.csr_matrix:
-        """Give an orthonormal basis of the strata."""
+        """An orthonormal basis of the strata."""
         return sparse.csr_matrix(self.members.T @ sparse.diags(self.sizes**-0.5))
 
 

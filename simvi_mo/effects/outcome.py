@@ -12,7 +12,7 @@ from scipy import sparse
 
 from simvi_mo._utils.additive import AdditiveScale
 from simvi_mo._utils.arrays import inverse_map
-from simvi_mo._utils.matrices import Matrix, dense
+from simvi_mo._utils.matrices import Matrix, dense, row_range
 from simvi_mo._utils.streaming import row_slices, stored_per_row
 from simvi_mo.errors import InputError
 
@@ -27,8 +27,8 @@ class Outcome:
     features: pd.Index
     #: Marks the cells that have any value.
     measured: np.ndarray
-    #: Yields the given columns for all measured cells, and perhaps others.
-    stream: Callable[[np.ndarray], Iterator[Chunk]]
+    #: Yields the given columns for the given cells in rising order or, with None, all measured ones; perhaps for more.
+    stream: Callable[[np.ndarray, np.ndarray | None], Iterator[Chunk]]
     centre: np.ndarray | float = 0.0
     scale: np.ndarray | float = 1.0
     #: For counts and intensities, which can spill from cell to cell.
@@ -57,10 +57,10 @@ class Outcome:
             raise InputError(f"The outcome's column {features[features.duplicated()][0]!r} repeats. Rename one.")
         measured, centre, scale = _survey(values)
 
-        def stream(columns: np.ndarray) -> Iterator[Chunk]:
+        def stream(columns: np.ndarray, _: np.ndarray | None) -> Iterator[Chunk]:
             per_row = len(columns) * values.size / values.shape[0] / values.shape[1]
             for rows in row_slices(values.shape[0], per_row + 1):
-                part = take_columns(values[rows], columns)
+                part = take_columns(row_range(values, rows), columns)
                 if isinstance(part, np.ndarray):
                     part = (part - centre[columns]) / scale[columns]
                 yield np.arange(rows.start, rows.stop), part.astype(np.float32, copy=False)
@@ -71,8 +71,11 @@ class Outcome:
         """Renumber the cells: cell i is this outcome's row ``rows[i]``, or unmeasured for -1."""
         cell_of_row = inverse_map(rows, len(self.measured))
 
-        def stream(columns: np.ndarray) -> Iterator[Chunk]:
-            for own_rows, values in self.stream(columns):
+        def stream(columns: np.ndarray, wanted: np.ndarray | None) -> Iterator[Chunk]:
+            needed = np.sort(rows if wanted is None else rows[wanted])
+            needed = needed[needed >= 0]
+            # Picking rows costs more than reading runs of them.
+            for own_rows, values in self.stream(columns, needed if 2 * len(needed) < len(self.measured) else None):
                 cells = cell_of_row[own_rows]
                 yield (cells, values) if (cells >= 0).all() else (cells[cells >= 0], values[cells >= 0])
 
@@ -86,7 +89,7 @@ class Outcome:
         return Outcome(
             self.features[columns],
             self.measured,
-            lambda some: self.stream(columns[some]),
+            lambda some, wanted: self.stream(columns[some], wanted),
             centre,
             scale,
             self.additive,
@@ -96,7 +99,7 @@ class Outcome:
     def load(self) -> np.ndarray:
         """Give all values in their own units. Meant for a few features."""
         loaded = np.full((len(self.measured), len(self.features)), np.nan)
-        for cells, values in self.stream(np.arange(len(self.features))):
+        for cells, values in self.stream(np.arange(len(self.features)), None):
             loaded[cells] = dense(values) * self.scale + self.centre
         loaded[~self.measured] = np.nan
         return loaded

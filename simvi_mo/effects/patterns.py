@@ -8,6 +8,7 @@ import numpy as np
 
 from simvi_mo._utils.arrays import cross, indicator, inverse_map
 from simvi_mo._utils.multiple_testing import cauchy_combination
+from simvi_mo._utils.products import product
 from simvi_mo.effects.bases import spline_basis
 from simvi_mo.effects.cell_type import CellType, Residuals
 from simvi_mo.effects.evidence import Evidence, gather_evidence
@@ -80,7 +81,7 @@ def fit_patterns(
     for index, at in enumerate(sources):
         kernel, used = cell_type.sources[at].kernel, np.flatnonzero(evidence.by_source[at] < 10 * EVEN_ODDS)
         coefficients, degrees = kernel.ridge(evidence.projections[at][:, used], evidence.excess[at, used])
-        fits[used, index] = cell_type.nuisance.centred(kernel.basis @ coefficients).T
+        fits[used, index] = cell_type.nuisance.centred(product(kernel.basis, coefficients)).T
         # One more degree, for the prior variance that was estimated too.
         cost[used, index] = (degrees + 1) * evidence.variance[used]
         ridges.append((used, coefficients))

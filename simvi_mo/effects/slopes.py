@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from simvi_mo._utils.arrays import column_dots, gram, levels, pseudo_inverse
+from simvi_mo._utils.arrays import by_level, column_dots, gram, levels, pseudo_inverse
+from simvi_mo._utils.products import product
 from simvi_mo.effects.basis import Basis
 
 #: Shrinkage stops here, so that a weak effect keeps its pattern.
@@ -43,11 +44,7 @@ class TreatmentDesign:
         self.inverses = np.stack([pseudo_inverse(products, 1e-5) for products in self.grams])
         self._ranks = np.rint(np.einsum("cjk,cjk->c", self.grams, self.inverses))[:, None]
         clustered = self.directions[:, np.flatnonzero(self.rotation.diagonal() > 0)[:_CLUSTERED_DIRECTIONS]]
-        width = clustered.shape[1]
-        columns, starts = blocks[:, None] * width + np.arange(width), np.arange(len(blocks) + 1) * width
-        self._by_block = sparse.csr_matrix(
-            (clustered.ravel(), columns.ravel(), starts), (len(blocks), columns.size and columns.max() + 1)
-        ).T
+        self._by_block = by_level(clustered, blocks).T.tocsr()
         self._clustered_squares = np.square(clustered).sum(1)
         self._block_leverage = np.asarray(self._by_block.power(2).sum(1)).clip(0, 0.99)
 
@@ -57,7 +54,7 @@ class TreatmentDesign:
         squares, explained, counts, thinning = np.ones((4, len(slopes), residuals.shape[1]))
         for at, (_, rows) in enumerate(self._classes):
             own, directions = residuals[rows], self.directions[rows]
-            scores = directions.T @ own
+            scores = product(directions.T, own)
             slopes[at], squares[at], counts[at] = self.inverses[at] @ scores, column_dots(own, own), len(own)
             if observed is not None:
                 counts[at] = observed[rows].sum(0)
@@ -72,16 +69,20 @@ class TreatmentDesign:
         noise = (squares + 3 * squares.sum(0) / counts.sum(0).clip(1)) / (counts + 3) + 1e-30
         return ClassSlopes(slopes, variance * thinning.clip(1), noise * thinning.clip(1))
 
-    def dependence(self, left: np.ndarray) -> np.ndarray:
-        """Give the factor, at least 1, by which errors `left` by the effect are clustered within blocks of tissue."""
-        by_block = (np.square(self._by_block @ left) / (1 - self._block_leverage)).sum(0)
-        return np.maximum(by_block / (self._clustered_squares @ np.square(left) + 1e-30), 1)
+    def dependence(self, residuals: np.ndarray, observed: np.ndarray | None, slopes: np.ndarray) -> np.ndarray:
+        """Give the factor, at least 1, by which the errors that `slopes` leave are clustered in blocks of tissue."""
+        errors = self.explained(slopes)
+        errors -= residuals
+        if observed is not None:
+            errors *= observed
+        by_block = (np.square(product(self._by_block, errors)) / (1 - self._block_leverage)).sum(0)
+        return np.maximum(by_block / (self._clustered_squares @ np.square(errors, out=errors) + 1e-30), 1)
 
     def explained(self, slopes: np.ndarray) -> np.ndarray:
         """Give cells × features from classes × directions × features."""
         fitted = np.empty((len(self.directions), slopes.shape[2]), np.float32)
         for own, (_, rows) in zip(slopes.astype(np.float32), self._classes, strict=True):
-            fitted[rows] = self.directions[rows] @ own
+            fitted[rows] = product(self.directions[rows], own)
         return fitted
 
     def shrunk(
@@ -106,14 +107,15 @@ class TreatmentDesign:
         slopes = (slopes + _remainder(scores - self.grams @ slopes, self.grams)) * spread
         effects, moderators = self.explained(slopes), self.basis.moderators
 
-        along = self.directions @ direction.astype(np.float32)
-        along *= 1 if observed is None else observed
-        products = moderators.T @ (along * (residuals - effects))
-        information = np.square(moderators.T) @ np.square(along)
+        along, left = product(self.directions, direction), residuals - effects
+        if observed is not None:
+            along *= observed
+        products = product(moderators.T, np.multiply(left, along, out=left))
+        information = product(np.square(moderators.T), np.square(along, out=left))
         overall = np.einsum("cjj,cg->g", self.grams, noise) / np.einsum("cjj->", self.grams)
         by_moderator = products / (information + 1e-12)
         by_moderator *= _kept((by_moderator * products).sum(0) / overall, 1.5 * len(products))
-        along *= moderators @ by_moderator
+        along *= product(moderators, by_moderator)
         effects += along
         return self.rotation @ np.concatenate([slopes, by_moderator[:, None] * direction]), effects
 

@@ -9,6 +9,8 @@ from scipy import sparse
 
 from simvi_mo._utils.additive import AdditiveScale
 from simvi_mo._utils.arrays import chunks, column_dots, indicator, level_means, subsample
+from simvi_mo._utils.products import product
+from simvi_mo._utils.threads import all_in_threads
 from simvi_mo.data.graph import SHELLS
 from simvi_mo.effects.geometry import N_TOUCHING, Geometry, by_neighbour
 from simvi_mo.effects.nuisance import Nuisance
@@ -49,16 +51,20 @@ class SpillOver:
         fitted = subsample(rows, _FITTED_CELLS, seed)
         if not (rates := estimate_rates(outcome, routes, fitted, predictors[fitted]).astype(np.float32)).any():
             return None
-        other, same, ambient = [], [], 0.0
-        for part in chunks(len(rows), 8192):
+
+        def inflows(part: slice) -> tuple[sparse.csr_matrix, sparse.csr_matrix, float]:
             nearest, by_route = geometry.nearest[part], routes.weights(rows[part])
             weights, by_contact = np.tensordot(np.stack([rates, rates * BY_CONTACT]), by_route, 1)
             excess = np.maximum(weights.sum(1, keepdims=True) / MAX_SHARE, 1)
             foreign = kind[nearest] != kind[part, None]
-            other.append(by_neighbour(nearest, weights * foreign / excess, len(kind)))
-            same.append(by_neighbour(nearest, by_contact * ~foreign / excess, len(kind)))
-            ambient += float(((weights - by_contact) / excess).sum()) / len(rows)
-        return cls(outcome.additive, kind, sparse.vstack(other, "csr"), sparse.vstack(same, "csr"), ambient)
+            return (
+                by_neighbour(nearest, weights * foreign / excess, len(kind)),
+                by_neighbour(nearest, by_contact * ~foreign / excess, len(kind)),
+                float(((weights - by_contact) / excess).sum()) / len(rows),
+            )
+
+        other, same, ambient = zip(*all_in_threads(inflows, chunks(len(rows), 4096)), strict=True)
+        return cls(outcome.additive, kind, sparse.vstack(other, "csr"), sparse.vstack(same, "csr"), sum(ambient))
 
     def senders(self, values: np.ndarray) -> Senders:
         held = self.scale.levels(values)
@@ -118,7 +124,7 @@ class Receiver:
     def spilled(self, residuals: np.ndarray, observed: np.ndarray | None, senders: Senders) -> Spilled:
         """Predict the spill-over in `residuals`, with a rate for each feature that is shrunk to the common one."""
         link, own = self._model.scale.linked, senders.means[self._kind]
-        received, usual = self._inflow @ senders.levels, own.mean(0)
+        received, usual = product(self._inflow, senders.levels), own.mean(0)
         mixed = received - self._foreign_share * own
         mixed += own - mixed.mean(0)
         # Levels scatter, so their mean logarithm is less than the logarithm of their mean, and moves less.
@@ -130,7 +136,7 @@ class Receiver:
 
         # Only richer kinds can send a gradient; poorer ones dilute every feature alike.
         richer, poorer = (senders.means - usual).clip(0), (senders.means - usual).clip(None, 0)
-        instrument, dilution = self._exposure @ richer, self._exposure @ poorer
+        instrument, dilution = product(self._exposure, richer), product(self._exposure, poorer)
         length = column_dots(instrument, instrument).astype(np.float64) + 1e-30
         prior_variance = RATE_SPREAD**2 * length / (length + column_dots(dilution, dilution))
         slope = column_dots(instrument, change).clip(0) / length
@@ -159,7 +165,7 @@ class Receiver:
 
         A pair's correlation is a slope times the share that passes, with a prior of `CONTACT_SLOPE` ± 1.
         """
-        products = column_dots(standardised, self._touching_less_apart @ standardised) / variance / 2
+        products = column_dots(standardised, product(self._touching_less_apart, standardised)) / variance / 2
         slope = ((products + CONTACT_SLOPE) / (self._information + 1)).clip(0)
         return np.square(1 + slope * self._own_share / 2)
 

@@ -6,9 +6,11 @@ import numpy as np
 from scipy import optimize
 
 from simvi_mo._utils.arrays import gram, level_means, levels
+from simvi_mo._utils.products import product
 from simvi_mo.data.graph import SHELLS
+from simvi_mo.effects.bases import sums_by_type
 from simvi_mo.effects.blocks import map_blocks
-from simvi_mo.effects.geometry import N_TOUCHING, Geometry, by_neighbour
+from simvi_mo.effects.geometry import N_TOUCHING, Geometry
 from simvi_mo.effects.nuisance import MIN_DEGREES, Nuisance
 from simvi_mo.effects.outcome import Outcome
 from simvi_mo.effects.predictors import Predictors
@@ -81,7 +83,7 @@ def _estimating_equations(
     for code, own in levels(part):
         nuisance = Nuisance(predictors[own].as_one_class(), False)
         if nuisance.degrees >= MIN_DEGREES:
-            by_route = [by_neighbour(senders[own], each, n_kinds).toarray() for each in routes.weights(rows[own])]
+            by_route = [sums_by_type(senders[own], each, n_kinds) for each in routes.weights(rows[own])]
             exposure = nuisance.projected(np.hstack(by_route))
             receivers.append((*divmod(code, n_kinds), own, exposure, gram(exposure, exposure).reshape(-1, n_kinds)))
     in_both_halves = np.bincount(part, minlength=2 * n_kinds).reshape(2, -1, 1).all(0)
@@ -101,7 +103,7 @@ def _estimating_equations(
             other, steps = 1 - own_half, (means - means[:, code, None]) * in_both_halves
             lacking = steps[other] > (LACKING - 1) * signal[other, code]
             instrument = steps[other] * lacking * precisions[other, code]
-            right += ((exposure.T @ held[own]).reshape(n_routes, n_kinds, -1) * instrument).sum(1)
+            right += (product(exposure.T, held[own]).reshape(n_routes, n_kinds, -1) * instrument).sum(1)
             expected = (products @ steps[[own_half, other]]).reshape(2, n_routes, n_kinds, n_routes, -1)
             normal += np.einsum("hkulg,ug->hklg", expected, instrument)
         return normal, right

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from simvi_mo._utils.arrays import chunks
 from simvi_mo._utils.progress import logger, progress
+from simvi_mo._utils.threads import in_threads
 from simvi_mo.fitting.cells import PreparedCells
 from simvi_mo.vae.network import Network
 
@@ -49,7 +50,11 @@ def _passes(
 ) -> Iterator[tuple[np.ndarray, ...]]:
     network = network.to(device).eval()
     order = np.argsort(prepared.layout.tile, kind="stable")
-    for part in progress(list(chunks(len(order), size)), "embedding", show=network.config.progress):
-        with torch.no_grad():
-            intrinsic, spatial, weights = network.encode(prepared.cells.assemble(order[part], device))
-        yield order[part], intrinsic.mean.cpu().numpy(), spatial.mean.cpu().numpy(), weights.cpu().numpy()
+    parts = [order[part] for part in chunks(len(order), size)]
+
+    @torch.no_grad()
+    def encode(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        intrinsic, spatial, weights = network.encode(prepared.cells.assemble(rows, device))
+        return rows, intrinsic.mean.cpu().numpy(), spatial.mean.cpu().numpy(), weights.cpu().numpy()
+
+    return iter(progress(in_threads(encode, parts), "embedding", show=network.config.progress, total=len(parts)))

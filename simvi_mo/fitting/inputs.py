@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
+from anndata import AnnData
 from scipy import sparse
 
 from simvi_mo._utils.arrays import inverse_map
@@ -88,8 +89,8 @@ def _read(source: Source, compression: Compression, keep_input: bool, scores_out
     measurements, modality = source.measurements, source.measurements.modality
     output = _absent(modality, len(source.rows), compression, keep_input)
     cell_of_row = inverse_map(source.rows, measurements.n_rows)
-    kept, named = [], []
-    for rows, chunk in measurements.chunks():
+
+    def read_chunk(rows: slice, chunk: AnnData) -> tuple[dict[str, np.ndarray], sparse.csr_matrix | None]:
         modality.validate(chunk)
         inputs = modality.encoder_input(chunk)
         use = measurements.is_measured(chunk) & (cell_of_row[rows] >= 0)
@@ -98,11 +99,12 @@ def _read(source: Source, compression: Compression, keep_input: bool, scores_out
         require_finite(scores, covariates)
         scores_out[cells], output.covariates[cells], output.observed[cells] = scores, covariates, True
         output.witnesses[cells] = measurements.witnesses(chunk)[use]
-        named.append(modality.representations(chunk))
-        if keep_input:
-            kept.append(sparse.csr_matrix(inputs))
+        return modality.representations(chunk), sparse.csr_matrix(inputs) if keep_input else None
+
+    named, kept = zip(*measurements.map(read_chunk), strict=True)
     # An empty last row, for the cells without this modality.
-    full = sparse.vstack([*kept, sparse.csr_matrix((1, inputs.shape[1]))], "csr", "f")[source.rows] if kept else None
+    empty = sparse.csr_matrix((1, len(compression.loadings)))
+    full = sparse.vstack([*kept, empty], "csr", "f")[source.rows] if keep_input else None
     representations = {name: np.concatenate([part[name] for part in named]) for name in named[0]}
     return replace(output, full_input=full, representations=representations)
 

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from simvi_mo._utils.archives import read_archive, write_archive
 from simvi_mo._utils.files import PathLike
+from simvi_mo._utils.threads import serial_blas
 from simvi_mo._utils.torch_defaults import plain_torch
 from simvi_mo.data.access import Data
 from simvi_mo.data.modalities import ModalityChoice
@@ -47,6 +48,7 @@ class Model(TrainedParts):
         return f"<simvi_mo.Model ({plugins}), preset {self.preset!r}, {len(self.identity.centroids)} identity groups>"
 
     @plain_torch()
+    @serial_blas()
     def transform(
         self,
         data: Data,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from simvi_mo._utils.threads import serial_blas
 from simvi_mo._utils.torch_defaults import plain_torch
 from simvi_mo.closed_form.identity import Identity
 from simvi_mo.closed_form.separation import separate
@@ -33,6 +34,7 @@ from simvi_mo.vae.distributed import pick_device
 
 
 @plain_torch()
+@serial_blas()
 def fit(
     data: access.Data,
     modalities: ModalityChoice = None,

@@ -61,7 +61,7 @@ def choose_sources(data: access.Data, choice: ModalityChoice, settings: Settings
     require_feasible(data.n_obs, [(m, reads_components(m.modality, settings.config)) for m in read], settings.config)
     for measurements in read:
         with measurements.named_errors():
-            measurements.modality.validate(first := next(measurements.chunks())[1])
+            measurements.modality.validate(first := measurements.head())
         assumed = as_mapping(data, choice) == {"": None} and not any(known_modalities(measurements.var))
         if assumed and (doubt := doubt_about_counts(measurements.main(first)[:2000])):
             raise ask_which_plugin(f"the values {doubt}", protein="antibodies or stains", continuous="other values")

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from simvi_mo._utils.arrays import chunks
 from simvi_mo._utils.matrices import row_totals
 from simvi_mo.errors import InputError
 
@@ -110,7 +111,8 @@ def _larger_where_sparse(values: sparse.csr_matrix) -> bool:
 
 
 def _whole(values: np.ndarray) -> bool:
-    return bool(np.abs(values - values.round()).max(initial=0) < 1e-2)
+    parts = (values[part] for part in chunks(len(values), 2**17))  # short enough for the cache
+    return all(np.abs(part - np.rint(part)).max() < 1e-2 for part in parts)
 
 
 def _constant(totals: np.ndarray) -> bool:

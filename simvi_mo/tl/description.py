@@ -305,7 +305,7 @@ class Description:
         outcome = choose_outcome(data, self.modality or in_order[0], fitted, self.modalities).outcome
         weights = sparse.diags(outcome.measured.astype(float)).tocsr() @ weights
         profiles = _Profiles(outcome.features, len(self.ids))
-        for cells, values in outcome.stream(np.arange(len(outcome.features))):
+        for cells, values in outcome.stream(np.arange(len(outcome.features)), None):
             profiles.add(weights[cells], values)
         return profiles
 

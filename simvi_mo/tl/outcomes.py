@@ -134,10 +134,12 @@ def _modality(data: access.Data, key: str, fitted: StoredFit | None, choice: Mod
     (covariates, measured), names = stored, measurements.present
     own = pd.Index(measurements.modality.features).get_indexer(names)
 
-    def stream(columns: np.ndarray) -> Iterator[Chunk]:
-        for part, chunk in measurements.chunks():
+    def stream(columns: np.ndarray, wanted: np.ndarray | None) -> Iterator[Chunk]:
+        def values_of(part: slice | np.ndarray, chunk: AnnData) -> Chunk:
             values = measurements.modality.outcome(chunk, np.nan_to_num(covariates[part]))
-            yield np.arange(part.start, part.stop), take_columns(values, own[columns])
+            return np.r_[part], take_columns(values, own[columns])
+
+        return measurements.map(values_of, wanted)
 
     additive = lifecycle.additive_scale_of(measurements.modality, np.nan_to_num(covariates))
     outcome = Outcome(names, measured, stream, additive=additive).placed(rows)
@@ -189,6 +191,6 @@ def _fit_anew(unfitted: Measurements) -> tuple[Measurements, tuple[np.ndarray, n
     with unfitted.named_errors():
         measurements, _ = unfitted.fitted(np.arange(unfitted.n_rows), 0)
     plugin = measurements.modality
-    parts = [(plugin.covariates(chunk), measurements.is_measured(chunk)) for _, chunk in measurements.chunks()]
+    parts = measurements.map(lambda _, chunk: (plugin.covariates(chunk), measurements.is_measured(chunk)))
     covariates, measured = map(np.concatenate, zip(*parts, strict=True))
     return measurements, (np.where(measured[:, None], covariates, np.nan), measured)

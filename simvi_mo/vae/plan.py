@@ -9,7 +9,8 @@ import numpy as np
 
 from simvi_mo.config import Config
 
-_AUTO_EPOCHS, _MIN_STEPS, _MAX_STEPS = 5, 200, 800
+#: The network does not grow with the cells, so beyond 20,000 of them it needs no more steps.
+_AUTO_EPOCHS, _MIN_STEPS, _MAX_STEPS = 5, 200, 400
 _MAX_VALIDATION_CELLS = 2000
 #: Targets of more cells than hold this many values are not loaded.
 _MAX_TARGET_VALUES = 100_000_000
