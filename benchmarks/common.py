@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -73,6 +74,15 @@ def run_peer(adata, *options):
             [*command, *map(str, options)], cwd=scratch, check=True, capture_output=True, text=True
         )
         return json.loads(printed.stdout.splitlines()[-1]), dict(np.load(f"{scratch}/out.npz"))
+
+
+def command(*arguments):
+    """Give the seconds and peak memory of one command."""
+    start = time.perf_counter()
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, arguments
+    return {"seconds": time.perf_counter() - start, "peak_gb": usage.ru_maxrss / 2**20}
 
 
 def memory_gb(field="VmHWM"):

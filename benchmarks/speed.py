@@ -15,7 +15,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from common import QUIET, memory_gb, run_peer, run_studies, show, tissue, yardstick
+from common import QUIET, command, memory_gb, run_peer, run_studies, show, tissue, yardstick
 from scipy import sparse
 
 import simvi_mo as smo
@@ -64,15 +64,6 @@ def _fit_and_effects(path, backed=False):
         found[name] = scores.cause_r2(adata.obsm[slot][some], adata.obsm["true_causes"][some]).mean()
     found["type_knn"] = scores.label_scores(adata.obsm["X_intrinsic"][some], adata.obs["cell_type"][some])["knn"]
     return found | scores.calling_scores(effects.table["r2_spatial"], effects.table["qval"], truth)
-
-
-def command(*arguments):
-    """Give the seconds and peak memory of one command."""
-    start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, arguments
-    return {"seconds": time.perf_counter() - start, "peak_gb": usage.ru_maxrss / 2**20}
 
 
 def _run_command(path, *options):

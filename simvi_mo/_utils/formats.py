@@ -70,12 +70,17 @@ def _annotation_gains_witnesses(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"record": stored["record"] | {"richest_groups": {}, "group_shares": np.zeros(0)}}
 
 
+def _annotation_gains_cohorts(stored: dict[str, Any]) -> dict[str, Any]:
+    """In version 3, all cells were in one object and had one panel."""
+    return stored | {"record": stored["record"] | {"joined_groups": np.zeros(0, int), "widened": {}}}
+
+
 #: The first of each list leads from version 1 to version 2.
 MIGRATIONS: dict[Format, list[Migration]] = {
     "model": [_model_gains_scale],
     "effects": [_effects_gain_types, _effects_gain_drivers],
     "checkpoint": [],
-    "annotation": [_annotation_gains_scale, _annotation_gains_witnesses],
+    "annotation": [_annotation_gains_scale, _annotation_gains_witnesses, _annotation_gains_cohorts],
 }
 
 

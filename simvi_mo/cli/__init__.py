@@ -38,7 +38,9 @@ def _describe(error: Exception, args: Namespace) -> str:
     if isinstance(error, InputError | TrainingError | OSError):
         return str(error)
     if isinstance(error, MemoryError):
-        loaded = getattr(args, "backed", None) is False and args.input.suffix in (".h5ad", ".h5mu", ".zarr")
+        loaded = (
+            getattr(args, "backed", None) is False and args.input and args.input.suffix in (".h5ad", ".h5mu", ".zarr")
+        )
         return f"Out of memory. {'Try --backed, which leaves the matrices on disk' if loaded else 'Use fewer cells'}."
     return f"{type(error).__name__}: {error} (unexpected; --traceback shows where it arose)"
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import simvi_mo as smo
 from simvi_mo._utils.progress import logger
 from simvi_mo.cli.folder import ANNOTATED, MODEL, REPORT, ResultFolder
 from simvi_mo.cli.parser import build_parser
+from simvi_mo.errors import InputError
 
 if TYPE_CHECKING:
     from simvi_mo.cli.results import Results
     from simvi_mo.data.access import Data
 
-_KEYS = ("spatial_key", "library_key", "batch_key", "labels_key")
 _FILES = ("model", "input", "table", "coordinates", "labels", "genome", "gtf", "motifs", "checkpoint")
 
 
@@ -39,7 +40,12 @@ def demo(args: Namespace) -> None:
 
 
 def run(args: Namespace) -> None:
+    if args.scheduler and not args.samples:
+        raise InputError("--scheduler shares out the samples of a sheet. Give one with --samples, or leave it out.")
     folder = _checked_folder(args, MODEL, *ANNOTATED)
+    if args.samples:
+        _run_samples(args)
+        return
     data = _read(args)
     from simvi_mo.vae.distributed import process_group
 
@@ -55,11 +61,11 @@ def apply(args: Namespace) -> None:
     folder = _checked_folder(args, *ANNOTATED)
     model = smo.load(args.model.expanduser())
     data = _read(args)
-    from simvi_mo.cli.modalities import for_transform
+    from simvi_mo.cli.options import for_transform, given_keys
 
     logger.info("Embedding %s cells", f"{data.n_obs:,}")
     modalities = for_transform(data, model, args)
-    keys = _given_keys(data, args, model.keys.spatial_key)
+    keys = given_keys(data, args, model.keys.spatial_key)
     model.transform(data, modalities=modalities, one_tissue=args.one_tissue, device=args.device, **keys)
     results = _analyse(data, args, None)
     results.analysis.notes.append(
@@ -76,44 +82,41 @@ def effects(args: Namespace) -> None:
     _publish(of_table(smo.io.read(args.input, backed=True), args), folder)
 
 
-def _checked_folder(args: Namespace, *writes: str) -> ResultFolder:
-    return ResultFolder(args.output, [getattr(args, name, None) for name in _FILES], writes, overwrite=args.overwrite)
-
-
-def _given_keys(data: Data, args: Namespace, spatial_key: str = "spatial") -> dict[str, Any]:
-    from simvi_mo.data.slots import spare_key
-
-    if key_added := spare_key(data, args.spatial_key or spatial_key):
-        logger.warning("The file has embeddings of its own, so ours end in _%s.", key_added)
-    return {name: getattr(args, name) for name in _KEYS if getattr(args, name) is not None} | {"key_added": key_added}
+def _checked_folder(args: Namespace, *writes: str, inputs: Iterable[Path] = ()) -> ResultFolder:
+    return ResultFolder(
+        args.output, [*inputs, *(getattr(args, name, None) for name in _FILES)], writes, overwrite=args.overwrite
+    )
 
 
 def _read(args: Namespace) -> Data:
     logger.info("Reading %s", args.input)
     options = {name: getattr(args, name) for name in ("backed", "coordinate_columns", "decimal", "markers", "bin_size")}
     data = smo.io.read(args.input, args.coordinates, args.labels, **options)
+    from simvi_mo.cli.conditions import Conditions
     from simvi_mo.cli.results import check_options
 
     check_options(data, args)
+    Conditions.of(data, args)
     return data
 
 
 def _fit(data: Data, args: Namespace) -> smo.Model:
-    from simvi_mo.cli.modalities import for_fit
+    from simvi_mo.cli.options import fit_with_options
 
-    modalities = for_fit(data, args)
-    logger.info("Fitting %s cells", f"{data.n_obs:,}")
-    settings = {name: getattr(args, name) for name in ("epochs", "checkpoint", "one_tissue") if getattr(args, name)}
-    config = smo.Config(**settings, progress=not args.quiet)
-    return smo.fit(
-        data,
-        modalities,
-        **_given_keys(data, args),
-        preset=args.preset,
-        config=config,
-        seed=args.seed,
-        device=args.device,
-    )
+    return fit_with_options(data, args)
+
+
+def _run_samples(args: Namespace) -> None:
+    from simvi_mo.cli.cohort.unfinished import Unfinished
+    from simvi_mo.io.samples import read_sheet
+
+    samples = read_sheet(args.samples, args.decimal)
+    inputs = [args.samples, *(file for sample in samples for file in sample.files.values())]
+    folder, unfinished = _checked_folder(args, MODEL, *ANNOTATED, inputs=inputs), Unfinished(args, samples)
+    from simvi_mo.cli.cohort.command import analyse_samples
+
+    _publish(analyse_samples(args, samples, unfinished), folder)
+    unfinished.remove()
 
 
 def _analyse(data: Data, args: Namespace, model: smo.Model | None) -> Results:

@@ -13,8 +13,8 @@ from simvi_mo.errors import InputError
 REPORT, CELLS, MODEL, MANIFEST = "report.html", "cells.csv", "model.safetensors", "simvi_mo_files.json"
 ANNOTATED = ("annotated.h5ad", "annotated.h5mu")
 _RESULT_NAME = re.compile(
-    r"report\.html|model\.safetensors|simvi_mo_files\.json|annotated\.h5(ad|mu)|simulated\.(h5mu|fa)"
-    r"|(cells|peaks|motifs|genes|links)\.csv|effects_.*\.(csv|safetensors)",
+    r"report\.html|model\.safetensors|simvi_mo_files\.json|annotated(\.\d{3,})?\.h5(ad|mu)|simulated\.(h5mu|fa)"
+    r"|(cells(\.\d{3,})?|bundles|peaks|motifs|genes|links)\.csv|effects_.*\.(csv|safetensors)",
     re.IGNORECASE,
 )
 

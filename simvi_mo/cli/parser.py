@@ -46,7 +46,12 @@ def build_parser() -> argparse.ArgumentParser:
         "fit a model, estimate spatial effects and write a report",
         "run tissue.h5ad -o results --library-key section",
     )
-    run.add_argument("input", type=Path, metavar="INPUT", help=_INPUT)
+    source = run.add_mutually_exclusive_group(required=True)
+    source.add_argument("input", nargs="?", type=Path, metavar="INPUT", help=_INPUT)
+    source.add_argument(
+        "--samples", type=Path, metavar="SHEET", help="in place of INPUT, a CSV file with the columns sample and path"
+    )
+    run.add_argument("--scheduler", metavar="ADDRESS", help="with --samples, work on the Dask cluster at this address")
     _add_output(run)
     _add_input(run)
     modalities = run.add_argument_group("modalities")
@@ -147,6 +152,10 @@ def _add_analysis(parser: argparse.ArgumentParser) -> Any:
         "--niche-scale", type=_at_least(1), metavar="CELLS", help="cells to pool for niches (default: by data)"
     )
     _add_predictors(analysis)
+    for name in ("patient", "condition"):
+        meaning = f"the column of {name}s, to compare two conditions (default: a sheet's column {name})"
+        analysis.add_argument(f"--{name}-key", metavar="COLUMN", help=meaning)
+    analysis.add_argument("--conditions", nargs=2, metavar=("REFERENCE", "GROUP"), help="which two, if there are more")
     analysis.add_argument("--genome", type=Path, metavar="FASTA", help="go on to states, their peaks and their motifs")
     analysis.add_argument("--gtf", type=Path, metavar="GTF", help="with --genome, link peaks to their nearest genes")
     analysis.add_argument("--motifs", type=Path, metavar="FILE", help="JASPAR or MEME file (default: JASPAR's newest)")

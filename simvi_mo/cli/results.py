@@ -15,16 +15,18 @@ from mudata import MuData
 
 import simvi_mo as smo
 from simvi_mo._utils.progress import logger
+from simvi_mo.cli.conditions import Conditions
 from simvi_mo.cli.folder import CELLS, MODEL, REPORT, file_stems
 from simvi_mo.data.access import Data, coordinates, obs_keys, pick_modality
 from simvi_mo.data.ownership import is_free
 from simvi_mo.data.slots import SPARE_KEY, slot_name
+from simvi_mo.effects.sums import EffectSums
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.report.analysis import Analysis, ranked
+from simvi_mo.report.analysis import Analysis, HasTables, ranked
 from simvi_mo.report.page import write_analysis
 from simvi_mo.report.verdict import judge
 from simvi_mo.tl.clusters import states_settings
-from simvi_mo.tl.effects import effect_covariates
+from simvi_mo.tl.effects import effect_covariates, effects_with_sums
 from simvi_mo.tl.exposures import check_exposures
 from simvi_mo.tl.inputs import peak_modality
 
@@ -37,38 +39,65 @@ class Results:
     title: str
     model: smo.Model | None = None
     with_data: bool = True
+    #: Whether the files that go by cell are still to write.
+    with_cells: bool = True
     copied: list[Path] = field(default_factory=list)
+    #: Finished files, which join the results last, so that a failure before then leaves them where they are.
+    moved: list[Path] = field(default_factory=list)
+    #: By outcome: a cohort's tables, where they cover more cells than the analysis holds.
+    totals: dict[str, HasTables] = field(default_factory=dict)
+    comparisons: dict[str, pd.DataFrame] = field(default_factory=dict)
+    #: Any others, by file name.
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    def add_comparison(self, name: str, table: pd.DataFrame, conditions: Conditions) -> None:
+        self.comparisons[name] = table.rename_axis("feature").sort_values("pval", kind="stable").reset_index()
+        self.analysis.notes.append(conditions.finding(name, table))
 
     def write(self, folder: Path) -> None:
         analysis = self.analysis
         if self.model is not None:
             self.model.save(folder / MODEL)
-        if self.with_data:
-            smo.io.write(analysis.data, folder / f"annotated.{'h5mu' if isinstance(analysis.data, MuData) else 'h5ad'}")
         for source in self.copied:
             shutil.copy(source, folder)
-        stems = file_stems(analysis.effects)
-        smo.io.write_table(_cell_table(analysis, stems), folder / CELLS, index=True)
-        for name, effects in analysis.effects.items():
-            effects.save(folder / f"effects_{stems[name]}.safetensors")
-            table = ranked(effects)
-            smo.io.write_table(table, folder / f"effects_{stems[name]}.csv")
-            calls = ranked(effects, by_type=True).query("call != 'untested'")
-            smo.io.write_table(calls, folder / f"effects_{stems[name]}.calls.csv", index=False)
-            if responses := list(table.loc[table["call"] == "response", "feature"][:_N_BY_GROUP]):
-                by_type = effects.by_group(analysis.cell_types, responses)
-                smo.io.write_table(by_type, folder / f"effects_{stems[name]}.by_type.csv", index=False)
-            if len(rows := calls.loc[calls["call"] == "response", ["feature", "cell_type"]]):
-                drivers = rows.merge(effects.drivers(rows["feature"].unique()))
-                smo.io.write_table(drivers, folder / f"effects_{stems[name]}.drivers.csv", index=False)
-        for name in ("peaks", "motifs", "genes", "links") if analysis.regulation is not None else ():
-            if len(table := getattr(analysis.regulation, name)):
-                smo.io.write_table(table, folder / f"{name}.csv", index=False)
+        if self.with_cells:
+            write_cells(analysis, folder, with_data=self.with_data)
+        for name, table in self._tables():
+            smo.io.write_table(table, folder / name, index=False)
         write_analysis(analysis, folder / REPORT, self.title)
+        for file in (file for file in self.moved if not (folder / file.name).exists()):
+            file.replace(folder / file.name)
+
+    def _tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        outcomes: dict[str, HasTables] = {**self.analysis.effects, **self.totals}
+        for (name, effects), stem in zip(outcomes.items(), file_stems(outcomes).values(), strict=True):
+            calls = ranked(effects, by_type=True).query("call != 'untested'")
+            yield from {f"effects_{stem}.csv": ranked(effects), f"effects_{stem}.calls.csv": calls}.items()
+            if len(rows := calls.loc[calls["call"] == "response", ["feature", "cell_type"]]):
+                yield f"effects_{stem}.drivers.csv", rows.merge(effects.drivers(rows["feature"].unique()))
+            if name in self.comparisons:
+                yield f"effects_{stem}.compare.csv", self.comparisons[name]
+        for name in ("peaks", "motifs", "genes", "links") if self.analysis.regulation is not None else ():
+            if len(table := getattr(self.analysis.regulation, name)):
+                yield f"{name}.csv", table
+        yield from self.tables.items()
 
     def summary(self) -> list[str]:
         verdict = judge(self.analysis)
         return [f"{verdict.headline}:", *(f"  - {line}" for line in (*verdict.doubts, *verdict.findings))]
+
+
+def write_cells(analysis: Analysis, folder: Path, suffix: str = "", *, with_data: bool = True) -> None:
+    """Write the files that go by cell, or by these cells' own archetypes."""
+    data, stems = analysis.data, file_stems(analysis.effects)
+    if with_data:
+        smo.io.write(data, folder / f"annotated{suffix}.{'h5mu' if isinstance(data, MuData) else 'h5ad'}")
+    smo.io.write_table(_cell_table(analysis, stems), folder / CELLS.replace(".", f"{suffix}."), index=True)
+    for name, effects in analysis.effects.items():
+        effects.save(folder / f"effects_{stems[name]}{suffix}.safetensors")
+        if responses := list(ranked(effects).query("call == 'response'")["feature"][:_N_BY_GROUP]):
+            by_type = effects.by_group(analysis.cell_types, responses)
+            smo.io.write_table(by_type, folder / f"effects_{stems[name]}{suffix}.by_type.csv", index=False)
 
 
 def check_options(data: Data, args: Namespace) -> None:
@@ -91,25 +120,41 @@ def check_options(data: Data, args: Namespace) -> None:
 
 
 def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
-    """Find niches, the effects on each fitted modality and, with a genome, states and their motifs."""
-    effects: dict[str, smo.Effects] = {}
-    controls: dict[str, smo.Effects] = {}
+    """Find niches, the effects on each fitted modality, and whatever else the options ask for."""
     logger.info("Finding niches")
-    niches = smo.tl.niches(
-        data, args.niches, scale=args.niche_scale, key_added=_unused_key(data, "niche"), seed=args.seed
-    )
-    analysis = Analysis(data, effects, controls, niche_key=str(niches.name))
+    key = unused_key(data, "niche")
+    smo.tl.niches(data, args.niches, scale=args.niche_scale, key_added=key, seed=args.seed)
+    results = Results(Analysis(data, {}, niche_key=key), args.input.absolute().name)
+    effects_of_modalities(results.analysis, args)
+    add_further_analyses(results, args, Conditions.of(data, args), control=control)
+    return results
+
+
+def effects_of_modalities(analysis: Analysis, args: Namespace) -> dict[str, EffectSums]:
+    """Give the analysis its effects, and return their sums."""
+    found, options = {}, {"exposure": args.exposure, "covariates": args.covariates or None, "seed": args.seed}
+    for name, key in _outcomes(analysis).items():
+        with step(analysis, f"Estimating spatial effects on {name}"):
+            found[name] = effects_with_sums(analysis.data, key, **options)
+    analysis.effects = {name: effects for name, (effects, _) in found.items()}
+    return {name: sums for name, (_, sums) in found.items()}
+
+
+def add_further_analyses(results: Results, args: Namespace, conditions: Conditions | None, *, control: bool) -> None:
+    """Compare the conditions, refit on shuffled positions and, with a genome, find states and their motifs."""
+    analysis, data = results.analysis, results.analysis.data
     options: dict[str, Any] = {"covariates": args.covariates or None, "seed": args.seed}
-    keys = {key or str(plugin["name"]): key for key, plugin in analysis.fit.record.modalities.items()}
-    for name, key in keys.items():
-        with _step(analysis, f"Estimating spatial effects on {name}"):
-            effects[name] = smo.spatial_effects(data, key or None, exposure=args.exposure, **options)
-    if control and effects:
-        with _step(analysis, "Refitting on shuffled positions"):
-            first = next(iter(effects))
-            controls[first] = smo.tl.shuffled_control(data, keys[first] or None, exposure=args.exposure, **options)
+    for name, effects in analysis.effects.items():
+        if conditions:
+            with step(analysis, f"Comparing conditions on {name}"):
+                results.add_comparison(name, conditions.compare(data, effects), conditions)
+    if control and analysis.effects:
+        with step(analysis, "Refitting on shuffled positions"):
+            first = next(iter(analysis.effects))
+            outcome = _outcomes(analysis)[first]
+            analysis.controls = {first: smo.tl.shuffled_control(data, outcome, exposure=args.exposure, **options)}
     if args.genome is not None:
-        with _step(analysis, "Finding states, their peaks and their motifs"):
+        with step(analysis, "Finding states, their peaks and their motifs"):
             peaks = peak_modality(data, None)
             slots = [
                 slot for slot in (slot_name("X_lsi", SPARE_KEY), "X_lsi") if slot in pick_modality(data, peaks).obsm
@@ -119,9 +164,13 @@ def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
                 data,
                 smo.spatial_effects(data, outcome, **options),
                 **{name: getattr(args, name) for name in ("genome", "gtf", "motifs", "taxon", "covariates", "seed")},
-                key_added=_unused_key(data, "state"),
+                key_added=unused_key(data, "state"),
             )
-    return Results(analysis, args.input.absolute().name)
+
+
+def _outcomes(analysis: Analysis) -> dict[str, str | None]:
+    """Give the key of each fitted modality, by the name of its results."""
+    return {key or str(plugin["name"]): key or None for key, plugin in analysis.fit.record.modalities.items()}
 
 
 def of_table(data: Data, args: Namespace) -> Results:
@@ -144,7 +193,7 @@ def of_table(data: Data, args: Namespace) -> Results:
 
 
 @contextmanager
-def _step(analysis: Analysis, doing: str) -> Iterator[None]:
+def step(analysis: Analysis, doing: str) -> Iterator[None]:
     """Keep the fit if these data do not allow one analysis, and say so in the verdict."""
     logger.info(doing)
     try:
@@ -153,12 +202,12 @@ def _step(analysis: Analysis, doing: str) -> Iterator[None]:
         analysis.failures.append(f"{doing} was not possible. {error}")
 
 
-def _unused_key(data: Data, key: str) -> str:
+def unused_key(data: Data, key: str) -> str:
     """Keep what the user's file has under this name."""
     column_free = is_free(data, "obs", key) if key in data.obs else key not in obs_keys(data)
     if column_free and (key not in data.uns or states_settings(data, key)):
         return key
-    return _unused_key(data, f"{SPARE_KEY}_{key}")
+    return unused_key(data, f"{SPARE_KEY}_{key}")
 
 
 def _cell_table(analysis: Analysis, stems: dict[str, str]) -> pd.DataFrame:

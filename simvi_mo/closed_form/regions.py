@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simvi_mo._utils.arrays import cross, subsample
+from simvi_mo._utils.arrays import by_chunks, cross, subsample
 from simvi_mo._utils.mixture import Mixtures
 from simvi_mo._utils.torch_defaults import plain_torch
 
@@ -18,14 +18,22 @@ _MIN_CELLS_PER_NICHE = 10
 
 
 @plain_torch()
-def cut_regions(points: np.ndarray, learn_from: np.ndarray, n_regions: int, seed: int) -> np.ndarray:
-    """Label all `points` by a mixture that is fitted to the rows `learn_from`."""
+def learn_regions(points: np.ndarray, learn_from: np.ndarray, n_regions: int, seed: int) -> np.ndarray:
+    """Fit a mixture to the rows `learn_from`. Give each region's slopes and intercept, from the largest in `points`."""
     sample = points[subsample(learn_from, max(_FITTED_CELLS, n_regions), seed)]
     centre = sample.mean(0)
     # With very many regions, starts differ little and cost much.
     n_starts = int(np.clip(_N_STARTS * MAX_NICHES // n_regions, 1, _N_STARTS))
     fits = Mixtures.fit(np.broadcast_to(sample - centre, (n_starts, *sample.shape)), n_regions, seed)
-    return fits.best(n_starts).labels(points - centre)[0]
+    best = fits.best(n_starts)
+    slopes = best.slopes[0].numpy()
+    regions = np.column_stack([slopes, best.intercepts[0, :, 0].numpy() - slopes @ centre])
+    sizes = np.bincount(assign_regions(points, regions))
+    return regions[np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]]
+
+
+def assign_regions(points: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    return by_chunks(lambda rows: (points[rows] @ regions[:, :-1].T + regions[:, -1]).argmax(1), len(points))
 
 
 @plain_torch()

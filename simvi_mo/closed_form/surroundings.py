@@ -102,9 +102,9 @@ class Surroundings:
 
         return by_chunks(received, n_cells)
 
-    def overfit(self, components: ComponentScores, group: np.ndarray) -> np.ndarray:
-        """Give the part of each cell's response directions that leaving it out of `fit` would have removed."""
-        pull = self.pull.astype(np.float32) * min(_FITTED_CELLS / len(group), 1)
+    def overfit(self, components: ComponentScores, group: np.ndarray, n_cells: int) -> np.ndarray:
+        """Give the part of each cell's response directions that leaving it out of a `fit` to `n_cells` would remove."""
+        pull = self.pull.astype(np.float32) * min(_FITTED_CELLS / n_cells, 1)
         own = slice(len(self.centroids), None)
         return by_chunks(lambda rows: self._messages(components[rows], group[rows])[:, own] @ pull, len(group))
 

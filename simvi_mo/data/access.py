@@ -17,6 +17,13 @@ from simvi_mo.data.features import with_names
 from simvi_mo.errors import InputError, not_found
 
 Data: TypeAlias = AnnData | MuData
+#: The entry of ``uns`` in which readers record the input, the format of a sheet of samples, and its obs column.
+INPUT_RECORD, SHEET_FORMAT, SAMPLE = "simvi_mo_input", "samples", "sample"
+
+
+def default_library_key(data: Data) -> str | None:
+    """Samples that were joined from a sheet are libraries."""
+    return SAMPLE if data.uns.get(INPUT_RECORD, {}).get("format") == SHEET_FORMAT and SAMPLE in data.obs else None
 
 
 def modalities_of(data: Data) -> dict[str, AnnData]:

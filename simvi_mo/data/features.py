@@ -16,6 +16,8 @@ _STRING = "string[pyarrow]"  # its patterns are ten times as fast
 
 #: The feature type of stain intensities in Xenium, which the readers give to all such values.
 INTENSITY = "Protein Expression"
+#: The column of ``var`` that is False for a feature which some samples' panels lack, and which is NaN in those.
+MEASURED_IN_ALL = "measured_in_all"
 _TYPE_COLUMNS = ("feature_types", "feature_type")
 _MODALITY_OF_TYPE = {
     "gene expression": "rna", "gex": "rna", "peaks": "atac", "atac": "atac",
@@ -49,6 +51,20 @@ def is_control(var: pd.DataFrame) -> np.ndarray:
     if "isotype_control" in var:
         control |= _text(var["isotype_control"]).str.lower() == "true"
     return control.to_numpy(bool) & (not control.all())
+
+
+def has_gaps(var: pd.DataFrame) -> np.ndarray:
+    """Mark the features that only some samples measured."""
+    return (
+        (_text(var[MEASURED_IN_ALL]) == "False").to_numpy(bool) if MEASURED_IN_ALL in var else np.zeros(len(var), bool)
+    )
+
+
+def unique_names(names: pd.Index) -> pd.Index:
+    """Number repeated names as anndata does: A, A-1, A-2."""
+    from anndata.utils import make_index_unique
+
+    return make_index_unique(pd.Index(names.astype(str).to_numpy(object)))
 
 
 def known_modalities(var: pd.DataFrame) -> pd.Series:

@@ -14,21 +14,22 @@ from anndata import AnnData
 from scipy import sparse
 
 from simvi_mo._utils.arrays import indicator
-from simvi_mo._utils.matrices import as_csr
+from simvi_mo._utils.matrices import Matrix, as_csr
 from simvi_mo._utils.streaming import by_rows, read_rows, row_slices, stored_per_row
 from simvi_mo._utils.threads import in_threads
 from simvi_mo.data.access import is_raw, layer_names, matrix_of, var_of
-from simvi_mo.data.features import is_control
+from simvi_mo.data.features import has_gaps, is_control, unique_names
 from simvi_mo.data.modalities import spelt_choice, spelt_plugin
 from simvi_mo.errors import InputError
 from simvi_mo.plugin.contract import Modality
 from simvi_mo.plugin.counts import NotCountsError, doubt_about_counts, evidence_against_counts
-from simvi_mo.plugin.lifecycle import fit_modality
+from simvi_mo.plugin.lifecycle import PluginDescription, fit_modality
 
 #: Enough cells of a level to tell a fourfold difference, as far as that many values allow.
 _MIN_AVERAGED, _MAX_AVERAGED, _AVERAGED_VALUES = 50, 300, 5_000_000
 #: Of the usual size, as each thread holds a few chunks.
 _CHUNK_SIZE = 0.25
+_GAPS = "unmeasured"
 Result = TypeVar("Result")
 
 
@@ -36,9 +37,18 @@ class Measurements:
     """An AnnData as its modality sees it: small in-memory copies, with the fitted features in the fitted order."""
 
     def __init__(
-        self, key: str, adata: AnnData, modality: Modality, chosen: Mapping[str, Modality] | None = None
+        self,
+        key: str,
+        adata: AnnData,
+        modality: Modality,
+        chosen: Mapping[str, Modality] | None = None,
+        *,
+        wide: bool = False,
     ) -> None:
-        """`chosen` has the plugins of all modalities, which a remedy must keep."""
+        """`chosen` has the plugins of all modalities, which a remedy must keep.
+
+        Features that only some samples measured count as absent, unless these measurements are `wide`.
+        """
         self.key, self.adata, self.modality, self._chosen = key, adata, modality, chosen or {}
         self.n_rows = adata.n_obs
         with self.named_errors():
@@ -47,10 +57,14 @@ class Measurements:
         own = unique_names(self.var.index)
         #: The names of the data's features, without the controls unless those were fitted.
         self.present = own[~is_control(self.var) | own.isin(modality.features)]
-        self._features = pd.Index(modality.features) if modality.features else self.present
+        #: Those of them that some samples lack.
+        self.partial = self.present.intersection(own[has_gaps(self.var)], sort=False)
+        left_out = self.partial[:0] if wide else self.partial
+        self._features = pd.Index(modality.features) if modality.features else self.present.drop(left_out)
         #: For each fitted feature, its column in `adata`, or -1.
-        self.columns = own.get_indexer(self._features)
-        self._in_order = own.equals(self._features)
+        self.columns = np.where(self._features.isin(left_out), -1, own.get_indexer(self._features))
+        self._in_order = np.array_equal(self.columns, np.arange(len(own)))
+        self._with_gaps = self._features.isin(self.partial) & wide
         self.values_per_row = sum(map(stored_per_row, self._matrices.values()))
 
     def fitted(self, rows: np.ndarray, seed: int) -> tuple[Measurements, AnnData]:
@@ -60,12 +74,39 @@ class Measurements:
         fitted.modality = fit_modality(self.modality, sample, seed)
         return fitted, sample
 
+    def widened(self, known: PluginDescription | None = None) -> Measurements:
+        """Give these measurements with the `partial` features too, by a plugin that is `known` or else fitted here.
+
+        It keeps the fitted plugin's constants, such as the total to scale to, so that all outcomes share one scale.
+        """
+        plugin = copy(self.modality)
+        if known and self.present.isin(known["features"]).all():
+            plugin.features, plugin.state = known["features"], known["state"]
+            return Measurements(self.key, self.adata, plugin, wide=True)
+        plugin.features = []
+        with self.named_errors():
+            wide, _ = Measurements(self.key, self.adata, plugin, wide=True).fitted(np.arange(self.n_rows), 0)
+        wide.modality.state |= {key: each for key, each in self.modality.state.items() if isinstance(each, str | float)}
+        return wide
+
+    def outcome(self, chunk: AnnData, covariates: np.ndarray) -> Matrix:
+        """Give the plugin's outcome, NaN where a sample's panel lacks the feature."""
+        values = self.modality.outcome(chunk, covariates)
+        if (gaps := chunk.uns.get(_GAPS)) is None:
+            return values
+        return values + (gaps.toarray() if isinstance(values, np.ndarray) else gaps)
+
     def map(self, work: Callable[[Any, AnnData], Result], rows: np.ndarray | None = None) -> Iterator[Result]:
         """Yield ``work(rows, chunk)`` for each chunk of all rows, or of some. The chunks run in threads."""
         spans = row_slices(self.n_rows if rows is None else len(rows), self.values_per_row, _CHUNK_SIZE)
         return in_threads(
             lambda own: work(own, self.read(own)), (span if rows is None else rows[span] for span in spans)
         )
+
+    def validate(self) -> None:
+        """Show every chunk to the plugin, which raises for values that it cannot use."""
+        with self.named_errors():
+            list(self.map(lambda _, chunk: self.modality.validate(chunk)))
 
     def head(self) -> AnnData:
         return self.read(next(row_slices(self.n_rows, self.values_per_row, _CHUNK_SIZE)))
@@ -170,16 +211,20 @@ class Measurements:
             for layer, matrix in matrices.items():
                 matrix.resize(matrix.shape[0], matrix.shape[1] + 1)  # an empty last column for absent features
                 matrices[layer] = matrix[:, self.columns].sorted_indices()
+        gaps = [_take_gaps(matrix, self._with_gaps) for matrix in matrices.values() if self._with_gaps.any()]
         layers = {layer: matrix for layer, matrix in matrices.items() if layer is not None}
         shape = None if None in matrices else next(iter(matrices.values())).shape
-        return AnnData(matrices.get(None), var=pd.DataFrame(index=self._features), layers=layers, shape=shape)
+        var, uns = pd.DataFrame(index=self._features), {_GAPS: gaps[0]} if gaps else None
+        return AnnData(matrices.get(None), var=var, uns=uns, layers=layers, shape=shape)
 
 
-def unique_names(names: pd.Index) -> pd.Index:
-    """Number repeated feature names as anndata does: A, A-1, A-2."""
-    from anndata.utils import make_index_unique
-
-    return make_index_unique(pd.Index(names.astype(str).to_numpy(object)))
+def _take_gaps(matrix: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
+    """Move the NaN in the marked columns to a matrix of their own, as plugins read only numbers."""
+    gaps, unmeasured = matrix.copy(), np.isnan(matrix.data) & columns[matrix.indices]
+    matrix.data[unmeasured], gaps.data[~unmeasured] = 0, 0
+    matrix.eliminate_zeros()
+    gaps.eliminate_zeros()
+    return gaps
 
 
 def row_sliceable(adata: AnnData, layer: str | None) -> Any:

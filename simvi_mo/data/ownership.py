@@ -14,7 +14,7 @@ from simvi_mo.errors import InputError
 
 Kind = Literal["obs", "obsm"]
 #: In ``obsm``, a column of checksums for each slot; in ``uns``, the slots' names and the fits that they depend on.
-_LEDGER = "written_by_simvi_mo"
+LEDGER = "written_by_simvi_mo"
 
 
 def is_free(data: Data, kind: Kind, name: str) -> bool:
@@ -58,7 +58,7 @@ def drop_dependents(data: Data, record: str, spared: set[str | None]) -> None:
 
 
 def _entries(data: Data) -> dict[str, tuple[np.ndarray, str]]:
-    listed, table = data.uns.get(_LEDGER), data.obsm.get(_LEDGER)
+    listed, table = data.uns.get(LEDGER), data.obsm.get(LEDGER)
     if listed is None or table is None or table.shape[1] != len(listed["slots"]):
         return {}
     columns = zip(listed["slots"], np.asarray(table).T, listed["depends_on"], strict=True)
@@ -66,8 +66,8 @@ def _entries(data: Data) -> dict[str, tuple[np.ndarray, str]]:
 
 
 def _store(data: Data, entries: dict[str, tuple[np.ndarray, str]]) -> None:
-    data.obsm[_LEDGER] = np.column_stack([np.empty((data.n_obs, 0)), *(checksums for checksums, _ in entries.values())])
-    data.uns[_LEDGER] = {"slots": list(entries), "depends_on": [record for _, record in entries.values()]}
+    data.obsm[LEDGER] = np.column_stack([np.empty((data.n_obs, 0)), *(checksums for checksums, _ in entries.values())])
+    data.uns[LEDGER] = {"slots": list(entries), "depends_on": [record for _, record in entries.values()]}
 
 
 def _checksums(data: Data, kind: Kind, name: str) -> np.ndarray:

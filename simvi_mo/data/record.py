@@ -68,6 +68,10 @@ class FitRecord:
     #: By modality, `Measurements.richest_level` over the identity groups, and those groups' shares of the cells.
     richest_groups: dict[str, np.ndarray]
     group_shares: np.ndarray
+    #: For each identity group, the type that it belongs to in all files of a cohort. Empty for data on their own.
+    joined_groups: np.ndarray
+    #: For modalities whose samples differ in their panels, the plugins of `Measurements.widened`.
+    widened: dict[str, PluginDescription]
     set_aside: dict[str, int]
     history: pd.DataFrame
     #: None if training did not finish.
@@ -104,6 +108,8 @@ RECORD = Schema(
     "niche_scale",
     "richest_groups",
     "group_shares",
+    "joined_groups",
+    "widened",
     "set_aside",
     Field("history", HISTORY),
     Field("diagnostics", DIAGNOSTICS),

@@ -141,6 +141,11 @@ def fit_keys(data: Data) -> list[str | None]:
     return [key or None for key in sorted(slot.removeprefix(_UNS)[1:] for slot in records)]
 
 
+def slots_of_fits(data: Data) -> list[str]:
+    """Give the obsm slots that mean nothing without the records of the data's fits."""
+    return [*(slot_name(name, key) for key in fit_keys(data) for name in _OBSM), ownership.LEDGER]
+
+
 def write_fit(
     data: Data,
     fit: StoredFit,

@@ -10,7 +10,7 @@ from simvi_mo.data.graph import canonical, located_rows
 TILE_SIZE = 32
 
 
-def cut_tiles(xy: np.ndarray | None, graph: sparse.csr_matrix, library: np.ndarray) -> np.ndarray:
+def cut_tiles(xy: np.ndarray | None, graph: sparse.csr_matrix | None, library: np.ndarray) -> np.ndarray:
     """Number each cell's tile. Tiles with consecutive numbers lie together; cells without a place come last."""
     if xy is None:
         order = reverse_cuthill_mckee(graph)

@@ -96,8 +96,8 @@ class BlockAnalysis(ABC):
 
     @abstractmethod
     def test(self, blocks: list[TypeBlock]) -> tuple[np.ndarray, np.ndarray]:
-        """Add ``pval`` and ``uncorrected`` to each. Give by feature the p-value of all types together, where they are
-        independent, and the weight of the treatment's fit."""
+        """Add ``pval`` and ``uncorrected`` to each. Give by feature the p-value of one slope on the treatment for
+        all types, NaN if there is no such test, and the weight of the treatment's fit."""
 
     @abstractmethod
     def retest(self, block: TypeBlock, residuals: Residuals) -> np.ndarray:
@@ -114,7 +114,7 @@ class BlockAnalysis(ABC):
     def __call__(self, values: np.ndarray) -> Findings:
         senders = self.cohort.senders(values)
         blocks = [self._prepared(code, values, senders) for code in range(len(self.cell_types))]
-        together, weight = self.test(blocks)
+        pooled, weight = self.test(blocks)
 
         values = values[: len(self.cohort.predictors)]
         has_gaps = any(block.residuals.observed is not None for block in blocks)
@@ -127,7 +127,7 @@ class BlockAnalysis(ABC):
             patterns |= {(block.code, number): each for number, each in self.add_patterns(block, own).items()}
             block.found |= _shares(block, own, self.retest)
 
-        by_feature |= {"together": together, "total": _total_squares(values, observed)}
+        by_feature |= {"pooled": pooled} | _moments(values, observed)
         by_type = {name: np.stack([block.found[name] for block in blocks]) for name in blocks[0].found}
         by_pair = {name: np.vstack([block.drivers[name] for block in blocks]) for name in blocks[0].drivers}
         gapped = np.flatnonzero(by_type["n_cells"].sum(0) < len(values)).tolist()
@@ -186,12 +186,13 @@ def _shares(
     }
 
 
-def _total_squares(values: np.ndarray, observed: np.ndarray | None) -> np.ndarray:
+def _moments(values: np.ndarray, observed: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Give each feature's mean, and its sum of squares about that."""
     if observed is None:
-        centred = values - values.mean(0, np.float64).astype(np.float32)
+        centred = values - (mean := values.mean(0, np.float64).astype(np.float32))
     else:
-        centred = np.nan_to_num(values - np.nansum(values, 0) / observed.sum(0).clip(1))
-    return column_dots(centred, centred)
+        centred = np.nan_to_num(values - (mean := np.nansum(values, 0) / observed.sum(0).clip(1)))
+    return {"mean": mean, "total": column_dots(centred, centred)}
 
 
 def _moderators(predictors: Predictors, seed: int) -> np.ndarray:

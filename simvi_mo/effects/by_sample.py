@@ -5,18 +5,19 @@ Every choice here is made without the samples' conditions, which keeps samples e
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from simvi_mo._utils.arrays import column_dots, gram, levels, whitener
-from simvi_mo._utils.threads import serial_blas
-from simvi_mo.effects.blocks import map_blocks
+from simvi_mo._utils.products import product
+from simvi_mo._utils.threads import all_in_threads, serial_blas
+from simvi_mo.effects.blocks import Result, map_blocks
 from simvi_mo.effects.cell_type import CellType
 from simvi_mo.effects.cohort import Cohort
-from simvi_mo.effects.exposures import RANGE
+from simvi_mo.effects.exposures import RANGE, SHARE_FORMS
 from simvi_mo.effects.problem import MIN_CELLS, Problem
 from simvi_mo.effects.spill_over import Senders
 from simvi_mo.errors import InputError
@@ -41,8 +42,8 @@ class SampleEffects:
 
 
 @dataclass(frozen=True, eq=False)
-class _Products:
-    """Sums that add up over cell types, with samples on the first axis and features on the last."""
+class SampleProducts:
+    """Sums that add up over sections and cell types, with samples on the first axis and features on the last."""
 
     #: By driver and form: xᵀy and xᵀx.
     scores: np.ndarray
@@ -55,85 +56,129 @@ class _Products:
     counts: np.ndarray
     sizes: np.ndarray
 
-    def __add__(self, other: _Products) -> _Products:
-        return _Products(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...], n_directions: int) -> SampleProducts:
+        """`shape` is samples × drivers × forms × features."""
+        n_samples, n_features = shape[0], shape[-1]
+        along, grams = (
+            np.zeros((n_samples, n_directions, n_features)),
+            np.zeros((n_samples, n_directions, n_directions)),
+        )
+        scores, information = np.zeros((2, *shape), np.float32)
+        return cls(scores, information, along, grams, *np.zeros((2, n_samples, n_features)), np.zeros(n_samples))  # type: ignore[call-arg]
+
+    def __add__(self, other: SampleProducts) -> SampleProducts:
+        return SampleProducts(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 class _TypeInSamples:
-    def __init__(self, cell_type: CellType, sample: np.ndarray, n_samples: int, treatment: np.ndarray) -> None:
-        terms, self._cell_type = cell_type.terms(), cell_type
-        self._shape = n_samples, len(cell_type.cohort.problem.driver_names), terms.values.shape[2]
-        self.drivers, self._samples, self._treatment = terms.drivers, levels(sample), treatment
+    def __init__(self, cell_type: CellType, sample: np.ndarray, n_samples: int) -> None:
+        terms, problem, self._cell_type = cell_type.terms(), cell_type.cohort.problem, cell_type
+        self._shape = n_samples, len(problem.driver_names), terms.values.shape[2]
+        self.drivers, self._samples = terms.drivers, levels(sample)
+        self.treatment = cell_type.nuisance.projected(cell_type.predictors.treatment)
         self._columns = terms.adjusted(cell_type.nuisance)
         self._least = _LEAST_INFORMATION * np.square(self._columns).mean(0)[:, None]
+        #: Drivers × forms: what each term was divided by. It is 0 for one of ranks, which hold among these cells alone.
+        self.ranges = np.zeros(self._shape[1:])
+        if problem.exposures:
+            self.ranges[terms.drivers, 0] = (terms.high - terms.low)[:, 0]
+        else:
+            powers = np.array([power for _, power in SHARE_FORMS])
+            self.ranges[terms.drivers] = terms.high**powers - terms.low**powers
 
-    def products(self, block: np.ndarray, senders: Senders | None) -> _Products:
+    def products(self, block: np.ndarray, senders: Senders | None) -> SampleProducts:
         residuals, _ = self._cell_type.residuals(block[self._cell_type.rows], senders)
-        n_features, width = residuals.values.shape[1], self._treatment.shape[1]
-        scores, information = np.zeros((2, *self._shape, n_features), np.float32)
-        along, grams = np.zeros((self._shape[0], width, n_features)), np.zeros((self._shape[0], width, width))
-        squares, counts = np.zeros((2, self._shape[0], n_features))
-        sizes = np.zeros(self._shape[0])
+        n_features = residuals.values.shape[1]
+        sums = SampleProducts.zeros((*self._shape, n_features), self.treatment.shape[1])
         shape = len(self.drivers), self._shape[2], n_features
         for code, rows in self._samples:
-            values, columns, treatment = residuals.values[rows], self._columns[rows], self._treatment[rows]
+            values, columns, treatment = residuals.values[rows], self._columns[rows], self.treatment[rows]
             if residuals.observed is None:
                 spread, count = column_dots(columns, columns)[:, None], np.full(n_features, len(values))
             else:
                 spread, count = np.square(columns).T @ residuals.observed[rows], residuals.observed[rows].sum(0)
             met = np.broadcast_to(spread > self._least, (len(spread), n_features))
-            scores[code, self.drivers] = (columns.T @ values * met).reshape(shape)
-            information[code, self.drivers] = (spread * met).reshape(shape)
-            along[code], grams[code] = treatment.T @ values, gram(treatment, treatment)
-            sizes[code] = len(values)
-            squares[code], counts[code] = column_dots(values, values), count
-        return _Products(scores, information, along, grams, squares, counts, sizes)
+            sums.scores[code, self.drivers] = (product(columns.T, values) * met).reshape(shape)
+            sums.information[code, self.drivers] = (spread * met).reshape(shape)
+            sums.along[code], sums.grams[code] = product(treatment.T, values), gram(treatment, treatment)
+            sums.squares[code], sums.counts[code], sums.sizes[code] = column_dots(values, values), count, len(values)
+        return sums
+
+
+class SampleSums:
+    """The cell types of one problem, by sample. `sample_of` is -1 for a cell that is left out."""
+
+    @serial_blas()
+    def __init__(self, problem: Problem, sample_of: np.ndarray, seed: int) -> None:
+        self._cohort = cohort = Cohort.of(problem, problem.tested_rows(sample_of >= 0), seed)
+
+        def in_samples(rows: slice) -> _TypeInSamples | None:
+            own = CellType(cohort, rows)
+            return _TypeInSamples(own, sample_of[cohort.rows[rows]], sample_of.max() + 1) if own.large_enough else None
+
+        named = zip(cohort.cell_type.categories, all_in_threads(in_samples, cohort.runs()), strict=True)
+        self.types = {name: own for name, own in named if own}
+        if not self.types:
+            raise InputError(f"No cell type has {MIN_CELLS} cells to compare within samples. Use more cells.")
+
+    def map(self, work: Callable[[Iterator[SampleProducts]], Result]) -> Iterator[tuple[slice, Result]]:
+        """Yield each block of features, and what `work` makes of its types' sums."""
+
+        def of_block(values: np.ndarray) -> Result:
+            senders = self._cohort.senders(values)
+            return work(own.products(values, senders) for own in self.types.values())
+
+        with serial_blas():
+            yield from map_blocks(of_block, self._cohort.outcome, "samples")
+
+
+class ComparedRows:
+    """The pairs of a cell type and a driver in which conditions are compared."""
+
+    def __init__(self, met: dict[str, np.ndarray], names: list[str], grams: np.ndarray, *, of_exposures: bool) -> None:
+        """`met` has the numbers of each type's drivers among `names`, and `grams` is TᵀT over all cells."""
+        self._met = met | ({ALL_TYPES: np.unique(np.concatenate(list(met.values())))} if len(met) > 1 else {})
+        self._axes = whitener(grams, 1e-4)
+        self._learned = bool(self._axes.size) and not of_exposures
+        drivers = {name: [names[at] for at in own] + [LEARNED] * self._learned for name, own in self._met.items()}
+        self._type_names = [name for name, own in drivers.items() for _ in own]
+        self._driver_names = [name for own in drivers.values() for name in own]
+
+    def estimate(self, by_type: Iterable[SampleProducts]) -> SampleEffects:
+        found = []
+        for sums, met in zip(_then_total(iter(by_type)), self._met.values(), strict=False):
+            found.append(_by_driver(sums, met))
+            if self._learned:
+                axes = self._axes
+                found.append(
+                    _along_treatment(replace(sums, along=axes.T @ sums.along, grams=axes.T @ sums.grams @ axes))
+                )
+        effects, strength = np.concatenate([each for each, _ in found], 1), np.vstack([each for _, each in found])
+        return SampleEffects(self._type_names, self._driver_names, effects, strength)
 
 
 def sample_effects(problem: Problem, sample_of: np.ndarray, seed: int) -> Iterator[SampleEffects]:
-    """Yield blocks of features, in the outcome's units. `sample_of` is -1 for a cell that is left out."""
-    cohort = Cohort.of(problem, problem.tested_rows(sample_of >= 0), seed)
-    named = zip(cohort.cell_type.categories, cohort.runs(), strict=True)
-    cell_types = {name: own for name, rows in named if (own := CellType(cohort, rows)).large_enough}
-    if not cell_types:
-        raise InputError(f"No cell type has {MIN_CELLS} cells to compare within samples. Use more cells.")
-    treatments = [own.nuisance.projected(own.predictors.treatment) for own in cell_types.values()]
-    axes = whitener(sum((gram(each, each) for each in treatments), np.zeros(1)), 1e-4).astype(np.float32)
-    learned = bool(axes.size) and not problem.exposures
-    in_samples = [
-        _TypeInSamples(own, sample_of[cohort.rows[own.rows]], sample_of.max() + 1, treatment @ axes)
-        for own, treatment in zip(cell_types.values(), treatments, strict=True)
-    ]
-    groups = {name: each.drivers for name, each in zip(cell_types, in_samples, strict=True)}
-    if len(groups) > 1:
-        groups[ALL_TYPES] = np.unique(np.concatenate(list(groups.values())))
-    drivers = {name: [problem.driver_names[at] for at in met] + [LEARNED] * learned for name, met in groups.items()}
-    type_names = [name for name, own in drivers.items() for _ in own]
-    driver_names = [name for own in drivers.values() for name in own]
-
-    def estimate(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = []
-        for sums, met in zip(_then_total(in_samples, values, cohort.senders(values)), groups.values(), strict=False):
-            found += [_by_driver(sums, met), *([_along_treatment(sums)] if learned else [])]
-        return np.concatenate([effects for effects, _ in found], 1), np.vstack([strength for _, strength in found])
-
-    scale = np.broadcast_to(cohort.outcome.scale, len(cohort.outcome.features))
-    with serial_blas():
-        for columns, (effects, strength) in map_blocks(estimate, cohort.outcome, "samples"):
-            yield SampleEffects(type_names, driver_names, effects * scale[columns], strength)
+    """Yield blocks of features, in the outcome's units."""
+    sums = SampleSums(problem, sample_of, seed)
+    met = {name: own.drivers for name, own in sums.types.items()}
+    grams = np.sum([gram(own.treatment, own.treatment) for own in sums.types.values()], 0)
+    rows = ComparedRows(met, problem.driver_names, grams, of_exposures=bool(problem.exposures))
+    scale = np.broadcast_to(problem.outcome.scale, len(problem.outcome.features))
+    for columns, found in sums.map(rows.estimate):
+        yield replace(found, effects=found.effects * scale[columns])
 
 
-def _then_total(types: list[_TypeInSamples], values: np.ndarray, senders: Senders | None) -> Iterator[_Products]:
+def _then_total(by_type: Iterator[SampleProducts]) -> Iterator[SampleProducts]:
     """Yield each type's sums, and last theirs together."""
-    total = types[0].products(values, senders)
-    yield total
-    for each in types[1:]:
-        yield (own := each.products(values, senders))
+    yield (total := next(by_type))
+    for own in by_type:
+        yield own
         total += own
     yield total
 
 
-def _by_driver(sums: _Products, drivers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _by_driver(sums: SampleProducts, drivers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give each driver's slopes in the form that stands out most."""
     scores, information = sums.scores[:, drivers], sums.information[:, drivers]
     slopes = scores / np.where((information > 0) & (sums.counts >= MIN_CELLS)[:, None, None], information, np.nan)
@@ -142,7 +187,7 @@ def _by_driver(sums: _Products, drivers: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.take_along_axis(slopes, form[None], 2)[:, :, 0], strength.max(1)
 
 
-def _along_treatment(sums: _Products) -> tuple[np.ndarray, np.ndarray]:
+def _along_treatment(sums: SampleProducts) -> tuple[np.ndarray, np.ndarray]:
     """Give the effect over each sample's own range of the direction that stands out most.
 
     A slope would not do: the treatment is read from neighbours, so it too varies more where effects are stronger.
@@ -160,7 +205,7 @@ def _along_treatment(sums: _Products) -> tuple[np.ndarray, np.ndarray]:
     return effects[:, None], _above_noise(sizes**2 * counts / _noise(sums), len(direction))[None]
 
 
-def _noise(sums: _Products) -> np.ndarray:
+def _noise(sums: SampleProducts) -> np.ndarray:
     return sums.squares / sums.counts.clip(1) + 1e-30
 
 

@@ -7,8 +7,7 @@ from scipy import special
 
 from simvi_mo._utils.multiple_testing import adjust_pvalues, cauchy_combination
 from simvi_mo.effects.cell_type import CONSTANT, FIXED, NOTES, TOO_FEW_CELLS, TOO_FEW_VALUES
-from simvi_mo.effects.cohort import Cohort
-from simvi_mo.effects.drivers import Drivers
+from simvi_mo.effects.sums import EffectSums
 
 Q_THRESHOLD = 0.05
 #: An effect is confounded if subtypes explain most of it, and what is left within them would not be a discovery.
@@ -25,30 +24,31 @@ _MIN_SCALE = 1e-12
 _FAR_OUT, _WELL_SCALED = 100, 0.1
 
 
-def across_types(pvalues: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+def _across_types(pvalues: np.ndarray, pooled: np.ndarray) -> np.ndarray:
     """Give a feature's weighted p-value from the sum of its types' evidence, and from one slope for them all."""
     summed = special.chdtrc(2 * np.isfinite(pvalues).sum(0).clip(1), -2 * np.nansum(np.log(pvalues), 0))
     return np.fmin(summed / FEATURE_WEIGHTS[1], pooled / FEATURE_WEIGHTS[2])
 
 
-def tabulate(
-    by_feature: dict[str, np.ndarray], by_type: dict[str, np.ndarray], drivers: Drivers, cohort: Cohort
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Give the table by feature and the one by feature and type, from arrays of features and of types × features."""
+def tabulate(sums: EffectSums, of_removed_cells: np.ndarray | bool = False) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Give the table by feature and the one by feature and type. `Problem` describes `of_removed_cells`."""
+    by_feature, by_type, drivers = sums.by_feature, sums.by_type, sums.drivers
     # Power grows with the root of the number of cells in which a feature is seen.
     pvalues, uncorrected, weights = by_type["pval"], by_type["uncorrected"], np.sqrt(by_type["n_detected"])
-    best, together = cauchy_combination(pvalues, weights), by_feature["together"]
-    pval = np.where(np.isnan(together), best, np.minimum(best / FEATURE_WEIGHTS[0], together).clip(0, 1))
+    pval = cauchy_combination(pvalues, weights)
+    # Types can share a field beside an exposure, so their evidence for one does not add up.
+    if drivers.exposures is None:
+        pval = np.minimum(pval / FEATURE_WEIGHTS[0], _across_types(pvalues, by_feature["pooled"])).clip(0, 1)
     qval = adjust_pvalues(pval, (weights * np.isfinite(pvalues)).sum(0))
 
     # No type is called in a feature that is not, or features with one false type would pass for discoveries.
     qvalues = np.maximum(adjust_pvalues(pvalues, weights), qval)
-    significant = (qvalues < Q_THRESHOLD) & ~np.asarray(cohort.problem.of_removed_cells)
+    significant = (qvalues < Q_THRESHOLD) & ~np.asarray(of_removed_cells)
     confounded = significant & (by_type["within_subtypes"] > WITHIN_SUBTYPES)
     # At least half of the evidence, on the scale of log p, must have gone with the spill-over.
     spilled = ~significant & (adjust_pvalues(uncorrected, weights) < Q_THRESHOLD) & (pvalues**2 > uncorrected)
     spilled |= (qvalues < Q_THRESHOLD) & ~significant
-    sources = np.append(cohort.problem.identities.kind_names, "")
+    sources = np.append(sums.senders, "")
     r2_spatial = _share(by_type["effect_squares"], by_type["residual_squares"], np.isfinite(pvalues))
     columns = {
         "n_cells": by_type["n_cells"],
@@ -63,14 +63,14 @@ def tabulate(
         "note": np.array(NOTES, object)[by_type["note"]],
         **drivers.named(significant & ~confounded, r2_spatial),
     }
-    features, types = cohort.outcome.features, cohort.cell_type.categories
+    features, types = sums.features, sums.types
     names = {"feature": features.repeat(len(types)), "cell_type": np.tile(types, len(features))}
     rows = pd.DataFrame(names | {name: values.T.ravel() for name, values in columns.items()})
 
     responds = (significant & ~confounded).any(0)
     doubted = ~responds & confounded.any(0)
     # Evidence can be clear in the types together and in none alone, unless it is what spill-over leaves.
-    responds |= (qval < Q_THRESHOLD) & ~doubted & ~spilled.any(0) & ~np.asarray(cohort.problem.of_removed_cells)
+    responds |= (qval < Q_THRESHOLD) & ~doubted & ~spilled.any(0) & ~np.asarray(of_removed_cells)
     call = _CALLS[np.select([np.isnan(pval), doubted, responds, spilled.any(0)], range(4), 4)]
     estimated = np.isin(by_type["note"], [0, TOO_FEW_VALUES]).any(0)
     table = {

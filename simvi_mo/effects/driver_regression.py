@@ -54,6 +54,8 @@ class DriverFits:
     #: The change over the form's range, and its posterior standard deviation.
     effect: np.ndarray
     error: np.ndarray
+    #: The part of that which allows for a wrong model of spill-over.
+    shared_error: np.ndarray
     #: Corrected for the choice of form. NaN for a driver that cannot be told from those held.
     log_pval: np.ndarray
     #: Of the outcome with the driver, and the share of the driver's variance that those held leave.
@@ -209,13 +211,15 @@ class DriverRegression:
         variance *= self._overlap[:, term] * (chosen(sums.inflation) / (degrees - 2))
         if self._of_exposures:
             variance[1:] *= self._band_excess(sums, term, held, posterior[1:].argmax(0) + 1, degrees)
-        mean, error, pval = _mixture(posterior, slope, variance + (chosen(sums.misfit) + 1e-30), degrees)
+        misfit = chosen(sums.misfit)
+        mean, error, pval = _mixture(posterior, slope, variance + (misfit + 1e-30), degrees)
         # Šidák's bound, for the choice among forms.
         log_pval = np.where(usable, np.log(-np.expm1(self.multiplicity.clip(1).take(term) * np.log1p(-pval))), np.nan)
         coverage = np.where(usable, chosen(sums.coverage), np.nan)
         partial_r2 = (np.square(mean) * information[0] / squares[0] / coverage).clip(0, 1 - 1e-6)
         unit = self.length[term] * coverage
-        return form, evidence.max(1) - self._penalty, mean / unit, error / unit, log_pval, partial_r2, information[0]
+        estimates = mean / unit, error / unit, np.sqrt(misfit) / unit
+        return form, evidence.max(1) - self._penalty, *estimates, log_pval, partial_r2, information[0]
 
     def _band_excess(
         self, sums: _Sums, term: np.ndarray, held: np.ndarray, spectrum: np.ndarray, degrees: int

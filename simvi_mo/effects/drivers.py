@@ -112,9 +112,12 @@ class Drivers:
 
 
 def fit_drivers(regression: DriverRegression | None, residuals: Residuals, tested: np.ndarray) -> dict[str, np.ndarray]:
-    """Give one type's rows of the arrays that `Drivers` has by pair and feature."""
+    """Give one type's rows of the arrays that `Drivers` has by pair and feature, and of ``shared_error``."""
     shape = len(regression.drivers) if regression else 0, len(tested)
-    kept = {name: np.full(shape, np.nan, np.float32) for name in ("effect", "error", "log_pval", "partial_r2")}
+    kept = {
+        name: np.full(shape, np.nan, np.float32)
+        for name in ("effect", "error", "shared_error", "log_pval", "partial_r2")
+    }
     kept["form"] = np.zeros(shape, np.int8)
     if regression and tested.any():
         fits = regression(residuals if tested.all() else residuals.of(np.flatnonzero(tested)))

@@ -24,6 +24,7 @@ from simvi_mo.effects.patterns import Pattern, Patterns
 from simvi_mo.effects.positivity import Positivity
 from simvi_mo.effects.problem import Mode, Problem
 from simvi_mo.effects.result import Effects
+from simvi_mo.effects.sums import EffectSums
 from simvi_mo.effects.surroundings_analysis import SurroundingsAnalysis
 from simvi_mo.errors import InputError, not_found
 
@@ -39,7 +40,7 @@ def solve(
     learner: Any,
     seed: int,
     labels: dict[str, pd.Categorical] | None = None,
-) -> Effects:
+) -> tuple[Effects, EffectSums]:
     """Estimate and test every feature's effect. `params` and the cells' `labels` are only recorded."""
     if mode not in get_args(Mode):
         raise not_found(mode, "the modes", get_args(Mode))
@@ -60,8 +61,12 @@ def solve(
     analysis = (ExposureAnalysis if problem.exposures else SurroundingsAnalysis)(cohort, learner, seed)
 
     found = _joined(list(map_blocks(analysis, outcome, "effects")))
+    shared_error = found.by_pair.pop("shared_error")
     drivers = Drivers.of(cohort, analysis.regressions, found.by_pair)
-    table, by_type = tabulate(found.by_feature, found.by_type, drivers, cohort)
+    by_feature = {name: found.by_feature[name] for name in ("pooled", "mean", "total")}
+    types, senders = cohort.cell_type.categories, problem.identities.kind_names
+    sums = EffectSums(outcome.features, types, senders, by_feature, found.by_type, drivers, shared_error)
+    table, by_type = tabulate(sums, problem.of_removed_cells)
     basis, coefficients, patterns = analysis.design.basis, found.by_feature["coefficients"], _patterns(analysis, found)
     coefficients[:, :, ~np.isin(found.by_type["note"], [0, TOO_FEW_VALUES]).any(0)] = np.nan
     if mode != "shrunk":
@@ -81,7 +86,7 @@ def solve(
         typical=_typical_surroundings(problem.predictors.treatment[placed], weights[placed]),
     )
     settings = {"mode": mode, "n_archetypes": weights.shape[1], "positivity_filter": positivity_filter, "seed": seed}
-    return Effects(
+    effects = Effects(
         table=table,
         by_type=by_type,
         cells=problem.cells,
@@ -102,6 +107,7 @@ def solve(
         _drivers=drivers,
         _labels=labels or {},
     )
+    return effects, sums
 
 
 def own_shares(problem: Problem, seed: int) -> Iterator[tuple[slice, np.ndarray]]:

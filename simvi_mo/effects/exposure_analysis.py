@@ -34,7 +34,6 @@ class ExposureAnalysis(BlockAnalysis):
                 as_measured = Residuals(left.values + left.spilled, left.observed, None, None)
                 fits = fit_drivers(self.regressions[block.code], as_measured, block.tested)
                 found["uncorrected"] = _any_exposure(fits)
-        # Types can share a field, so their evidence does not add up.
         n_features = len(blocks[0].tested)
         return np.full(n_features, np.nan), np.zeros(n_features, np.float32)
 

@@ -116,4 +116,4 @@ def estimate(
         positivity_filter=positivity_filter,
         learner=learner,
         seed=seed,
-    )
+    )[0]

@@ -9,6 +9,7 @@ from simvi_mo.effects.drivers import Drivers
 from simvi_mo.effects.intervals import ArchetypeEffects
 from simvi_mo.effects.patterns import Pattern, Patterns
 from simvi_mo.effects.positivity import Positivity
+from simvi_mo.effects.sums import EffectSums
 
 _NAMES = Codec(lambda index: index.tolist(), pd.Index)
 # With whichever columns it has, since users add their own.
@@ -32,6 +33,11 @@ _LABELS = Codec(
     lambda labels: [(key, _TYPES.dump(each)) for key, each in labels.items()],
     lambda stored: {key: _TYPES.load(each) for key, each in stored},
 )
+
+SUMS = Schema(
+    EffectSums, Field("features", _NAMES), Field("types", _NAMES), "senders", "by_feature", "by_type",
+    Field("drivers", _DRIVERS), "shared_error",
+)  # fmt: skip
 
 EFFECTS_FIELDS = (
     Field("table", _TABLE),

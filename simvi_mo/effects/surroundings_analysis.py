@@ -6,7 +6,6 @@ import numpy as np
 
 from simvi_mo._utils.multiple_testing import cauchy_combination
 from simvi_mo.effects.analysis import BlockAnalysis, TypeBlock
-from simvi_mo.effects.calls import across_types
 from simvi_mo.effects.cell_type import CellType, Residuals
 from simvi_mo.effects.evidence import Evidence, gather_evidence, join_sources, learned_in_all_types
 from simvi_mo.effects.patterns import EVEN_ODDS, fit_patterns
@@ -27,7 +26,7 @@ class SurroundingsAnalysis(BlockAnalysis):
         learned = np.stack([block.found.pop("learned") for block in blocks])
         found = [(block.cell_type, block.evidence, block.tested) for block in blocks if block.evidence]
         pooled = learned_in_all_types(found, pvalues.shape[1])
-        return across_types(pvalues, pooled), _weight_of_treatment(pvalues, learned, pooled)
+        return pooled, _weight_of_treatment(pvalues, learned, pooled)
 
     def retest(self, block: TypeBlock, residuals: Residuals) -> np.ndarray:
         return join_sources(block.cell_type, gather_evidence(block.cell_type, residuals).by_source)

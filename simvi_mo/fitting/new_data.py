@@ -65,6 +65,7 @@ def _keys_for(model: ClosedFormParts, data: access.Data, given: dict[str, str | 
     for name in ("library_key", "batch_key", "labels_key"):
         if keys[name] and ":" not in keys[name] and keys[name] not in access.obs_keys(data):
             keys[name] = None
+    keys["library_key"] = keys["library_key"] or access.default_library_key(data)
     keys |= given
     return Keys(**keys)
 

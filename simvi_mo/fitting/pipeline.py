@@ -63,7 +63,8 @@ def fit(
     spatial_key
         The ``obsm`` slot of the coordinates.
     library_key
-        The ``obs`` column that tells coordinate frames apart. No edge links two libraries.
+        The ``obs`` column that tells coordinate frames apart. No edge links two libraries. By default, the samples of
+        `io.read_samples`.
     batch_key
         The ``obs`` column of technical batches. By default, the libraries.
     labels_key
@@ -99,7 +100,7 @@ def fit(
     chosen_device, chosen_config = pick_device(device), resolve_config(preset, config)
     with placed_table(data, modalities, spatial_key) as (table, slot):
         require_spared(table, slot, key_added)
-        keys = Keys(slot, library_key, batch_key, labels_key, graph_key)
+        keys = Keys(slot, library_key or access.default_library_key(table), batch_key, labels_key, graph_key)
         return _run_stages(
             table, modalities, Settings(keys, preset, chosen_config, int(seed)), key_added, chosen_device
         )

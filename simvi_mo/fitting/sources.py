@@ -94,6 +94,9 @@ def _learn_one(source: Source, settings: Settings) -> tuple[Source, Compression]
     n_unseen = sample.n_vars - np.count_nonzero(modality.matrix(sample).getnnz(0))
     where, n_controls = measurements.key or "X", len(measurements.var) - len(measurements.present)
     set_aside = {f"all-zero features in {where}": n_unseen, f"control features in {where}": n_controls}
+    set_aside[f"features in {where} that some samples lack, which are tested but do not train"] = len(
+        measurements.partial
+    )
     compression = Compression.fit(inputs, covariates, settings.config.n_components, settings.seed)
     return replace(source, measurements=measurements, set_aside=set_aside), compression
 

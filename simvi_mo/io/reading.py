@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from simvi_mo._utils.files import PathLike
 from simvi_mo._utils.progress import logger
-from simvi_mo.data.access import Data, modalities_of
+from simvi_mo.data.access import INPUT_RECORD, Data, modalities_of
 from simvi_mo.data.slots import has_embeddings
 from simvi_mo.data.spatialdata import SLIDE_FRAME, has_slide_frame
 from simvi_mo.errors import InputError, not_found
@@ -20,8 +20,6 @@ from simvi_mo.io.features import CONTROLS, split_modalities, without_controls
 from simvi_mo.io.instruments import read_instrument
 from simvi_mo.io.marker_tables import TableOptions
 from simvi_mo.io.saved import is_zarr, read_saved
-
-RECORD = "simvi_mo_input"
 
 
 def read(
@@ -86,9 +84,9 @@ def read(
     if label_table:
         set_aside |= add_labels(data, label_table)
 
-    record = data.uns.get(RECORD, {"format": kind, "set_aside": {}})
+    record = data.uns.get(INPUT_RECORD, {"format": kind, "set_aside": {}})
     counts = {what: int(count) for what, count in (record["set_aside"] | set_aside).items() if count}
-    data.uns[RECORD] = {"format": record["format"], "set_aside": counts}
+    data.uns[INPUT_RECORD] = {"format": record["format"], "set_aside": counts}
     if any(set_aside.values()):
         listed = (f"{what.replace('_', ' ')}: {count}" for what, count in set_aside.items() if count)
         logger.warning("Set aside while reading %s: %s.", path.name, "; ".join(listed))

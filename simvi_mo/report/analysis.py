@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
@@ -22,6 +22,28 @@ if TYPE_CHECKING:
 _ORDER_OF_CALLS = {"response": 0, "spill-over": 1, "confounded": 2, "none": 3, "untested": 4}
 
 
+@dataclass(frozen=True)
+class Overall:
+    """The size of a cohort whose tables a report has, though its data are one bundle of sections."""
+
+    n_cells: int
+    n_sections: int
+    n_fitted: int
+    n_bundles: int
+
+
+class HasTables(Protocol):
+    """What the tables of a run need of an `Effects`."""
+
+    @property
+    def table(self) -> pd.DataFrame: ...
+
+    @property
+    def by_type(self) -> pd.DataFrame: ...
+
+    def drivers(self, features: Any) -> pd.DataFrame: ...
+
+
 @dataclass
 class Analysis:
     """The arguments of `write`, with everything that goes by outcome in a dict."""
@@ -36,6 +58,7 @@ class Analysis:
     fit_key: str | None = None
     #: Analyses that were asked for but could not be done, and why.
     failures: list[str] = field(default_factory=list)
+    overall: Overall | None = None
 
     @cached_property
     def fit(self) -> StoredFit:
@@ -49,7 +72,11 @@ class Analysis:
 
     @property
     def n_sections(self) -> int:
-        return pd.Series(self.fit.library).nunique()
+        return self.overall.n_sections if self.overall else pd.Series(self.fit.library).nunique()
+
+    @property
+    def n_cells(self) -> int:
+        return self.overall.n_cells if self.overall else self.data.n_obs
 
     @cached_property
     def batches(self) -> pd.Series:
@@ -65,7 +92,7 @@ class Analysis:
         return pd.Series(labels, self.data.obs_names, name=key or "identity group")
 
 
-def ranked(effects: Effects, *, by_type: bool = False) -> pd.DataFrame:
+def ranked(effects: HasTables, *, by_type: bool = False) -> pd.DataFrame:
     """Give a table with responses first, strongest first, and each call beside its feature."""
     table = effects.by_type if by_type else effects.table.rename_axis("feature").reset_index()
     table = table.sort_values("r2_spatial", ascending=False, kind="stable")

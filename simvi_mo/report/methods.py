@@ -39,7 +39,7 @@ def _paragraph(analysis: Analysis) -> str:
     }
     neighbours = "its neighbours in a graph that we supplied" if keys.graph_key else graphs[config.graph]
     sentences = [
-        f"We analysed {analysis.data.n_obs:,} cells ({modalities}) with simvi_mo {settings.version} ({settings.preset} "
+        f"We analysed {analysis.n_cells:,} cells ({modalities}) with simvi_mo {settings.version} ({settings.preset} "
         f"preset, seed {settings.seed}), which builds on SIMVI (Dong et al., Nature Communications 16, 2990, 2025).",
         f"Each cell was linked to {neighbours}"
         + (f" within each of {count} sections." if (count := analysis.n_sections) > 1 else "."),
@@ -47,7 +47,7 @@ def _paragraph(analysis: Analysis) -> str:
         "fitted by clustering and linear models on principal components.",
         f"A variational autoencoder then separated a {config.n_intrinsic}-dimensional intrinsic state from a "
         f"{config.n_spatial}-dimensional spatial state"
-        + (f", conditioned on {count} batches" if (count := analysis.batches.nunique()) > 1 else "")
+        + (", conditioned on batch" if analysis.overall or analysis.batches.nunique() > 1 else "")
         + (f", guided by the labels in '{keys.labels_key}'." if keys.labels_key else "."),
     ]
     if analysis.niche_key is not None:
@@ -76,6 +76,12 @@ def _paragraph(analysis: Analysis) -> str:
             "Effects and p-values came from linear models of the measured values. The autoencoder's intrinsic state "
             "served to tell subtypes apart and to let slopes vary between cells"
             + ("." if modes == {"shrunk"} else "; in the paper's modes, effects were estimated on both of its states.")
+        )
+    if overall := analysis.overall:
+        sentences.append(
+            f"The model was fitted to {overall.n_fitted:,} cells in patches from all samples. Effects were found in "
+            f"{overall.n_bundles} bundles of sections, whose p-values were joined by Lancaster's method and whose "
+            "drivers' effects by a fixed-effect meta-analysis."
         )
     if analysis.controls:
         sentences.append("As a control, the model was refitted with the cells' positions shuffled.")

@@ -97,7 +97,7 @@ def write_analysis(analysis: Analysis, path: PathLike, title: str) -> None:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     page = environment.from_string(template).render(
         title=title,
-        subtitle=f"{analysis.data.n_obs:,} cells in {n_sections:,} section{'s' * (n_sections > 1)}",
+        subtitle=f"{analysis.n_cells:,} cells in {n_sections:,} section{'s' * (n_sections > 1)}",
         verdict=verdict,
         sections=parts,
         script=script,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 import simvi_mo.pl as pl
+from simvi_mo.data.access import INPUT_RECORD
 from simvi_mo.errors import InputError
 from simvi_mo.report.analysis import Analysis, ranked
 from simvi_mo.report.blocks import Block, Heading, Picture, Table
@@ -65,9 +66,10 @@ def features(analysis: Analysis, name: str) -> Iterator[Block]:
     )
     yield Picture.of(pl.calibration(effects, control), f"P-values against those expected by chance. {reading}")
     responses = list(table.loc[table["call"] == "response", "feature"])
-    if responses:
-        yield from _strongest_responses(analysis, effects, responses)
-    else:
+    # A cohort's table can have features that the samples which are drawn lack.
+    if drawn := [feature for feature in responses if feature in effects.features]:
+        yield from _strongest_responses(analysis, effects, drawn)
+    elif not responses:
         yield "No feature responds to its surroundings, so no effect is drawn."
     columns = ["feature", "call", "r2_spatial", "r2_intrinsic", "pval", "qval"]
     columns += ["note"] if table["note"].astype(object).fillna("").any() else []
@@ -132,7 +134,7 @@ def fit(analysis: Analysis) -> Iterator[Block]:
     yield Table.of(
         pd.DataFrame(analysis.diagnostics.numbers().items(), columns=["check", "value"]), "The checks of the fit."
     )
-    set_aside = dict(data.uns.get("simvi_mo_input", {}).get("set_aside", {})) | analysis.fit.record.set_aside
+    set_aside = dict(data.uns.get(INPUT_RECORD, {}).get("set_aside", {})) | analysis.fit.record.set_aside
     if counts := {reason.replace("_", " "): count for reason, count in set_aside.items()}:
         yield Table.of(pd.DataFrame(counts.items(), columns=["what", "count"]), "Left out, or treated specially.")
 

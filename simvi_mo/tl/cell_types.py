@@ -17,17 +17,29 @@ MAX_TYPE_WIDTH = 6.5
 def identities_of(fitted: StoredFit, types: pd.Categorical) -> Identities:
     """Give cells without a type that of their joined identity groups."""
     codes, names, unknown = types.codes.astype(int), list(types.categories), types.codes < 0
-    joined = _joined_groups(fitted)
+    fixed = fitted.record.joined_groups
+    joined = fixed[fitted.group] if fixed.size else _joined_groups(fitted)
     # A subtype is the next finer unit: joined groups within a label, and overlapping ones within joined groups.
     subtype = np.where(unknown, fitted.record.families[fitted.group], joined)
     if unknown.any():
-        joined = by_size(cross(joined[unknown]))
-        codes[unknown] = len(names) + joined
-        names += [f"(unlabelled {at + 1})" if names else f"group {at + 1}" for at in range(joined.max() + 1)]
+        present, own = np.unique(
+            joined[unknown] if fixed.size else by_size(cross(joined[unknown])), return_inverse=True
+        )
+        codes[unknown] = len(names) + own
+        names += [f"(unlabelled {at + 1})" if names else f"group {at + 1}" for at in present]
     kind = cross(codes, fitted.label.codes)
     kind_names = [names[code] for code in codes[np.unique(kind, return_index=True)[1]]]
     cell_type = pd.Categorical.from_codes(codes, pd.Index(names, dtype=object))
     return Identities(cell_type, kind, np.array(kind_names, object), fitted.group, subtype)
+
+
+def numbered_groups(fitted: StoredFit) -> np.ndarray:
+    """Give `FitRecord.joined_groups`, numbered as `identities_of` numbers the types of these cells."""
+    joined, n_groups = cross(_joined_groups(fitted)), len(fitted.record.families)
+    ranks = np.argsort(np.argsort(-np.bincount(joined, fitted.label.codes < 0), kind="stable"))
+    numbers = len(ranks) + np.arange(n_groups)  # a group without cells here is a type of its own
+    numbers[fitted.group] = ranks[joined]
+    return numbers
 
 
 def _joined_groups(fitted: StoredFit) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,40 +73,67 @@ def compare(
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.effects.by_sample import sample_effects
-    from simvi_mo.effects.problem import MIN_CELLS
     from simvi_mo.tl.earlier import repeated_problem
 
     require_effects(effects)
-    patients, conditions = categories(data, sample_key), categories(data, condition_key)
-    in_reference, in_group = _two_conditions(conditions, reference, group, condition_key)
-    used = select_cells(data, cells) & (in_reference | in_group) & (patients.codes >= 0)
-    sample_of = np.full(data.n_obs, -1)
-    sample_of[used] = cross(patients.codes[used], in_group[used])
-    first = np.flatnonzero(used)[np.unique(sample_of[used], return_index=True)[1]]
-    is_group, n_patients = in_group[first], len(set(patients.codes[first]))
-    if min(is_group.sum(), (~is_group).sum()) < 2:
-        raise InputError(
-            f"The conditions have {(~is_group).sum()} and {is_group.sum()} values of obs[{sample_key!r}], but each "
-            "needs at least 2: cells of one patient are not replicates."
-        )
-    if len(first) not in (n_patients, 2 * n_patients):
-        raise InputError(
-            f"Some values of obs[{sample_key!r}] occur in both conditions and some in one. Keep one kind with cells=."
-        )
-
-    within = [Labels(patients.codes), Labels(conditions.codes)]
+    replicates = Replicates.of(data, sample_key, condition_key, reference, group, select_cells(data, cells))
+    within = [Labels(categories(data, key).codes) for key in (sample_key, condition_key)]
     problem = repeated_problem(data, effects, outcome, modalities, list(effects.features), within)
-    blocks = []
-    for found in sample_effects(problem, sample_of, effects.params["seed"]):
-        tests = _tests(found, is_group, paired=len(first) > n_patients)
-        blocks.append(pd.DataFrame(_every_row(tests) if by_type else _clearest_row(tests)))
-    table = pd.concat(blocks, ignore_index=True)
+    blocks = sample_effects(problem, replicates.sample_of, effects.params["seed"])
+    return comparison_table(blocks, replicates, effects.table["call"].reindex(effects.features), by_type=by_type)
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Each patient in each of two conditions."""
+
+    #: The replicate of each row of the data, or -1.
+    sample_of: np.ndarray
+    is_group: np.ndarray
+    paired: bool
+    #: Of the reference and the group.
+    names: tuple[Any, Any]
+
+    @classmethod
+    def of(cls, data: Data, sample_key: str, key: str, reference: Any, group: Any, used: np.ndarray) -> Replicates:
+        patients, conditions = categories(data, sample_key), categories(data, key)
+        in_reference, in_group = _two_conditions(conditions, reference, group, key)
+        used = used & (in_reference | in_group) & (patients.codes >= 0)
+        sample_of = np.full(data.n_obs, -1)
+        sample_of[used] = cross(patients.codes[used], in_group[used])
+        first = np.flatnonzero(used)[np.unique(sample_of[used], return_index=True)[1]]
+        is_group, n_patients = in_group[first], len(set(patients.codes[first]))
+        if min(is_group.sum(), (~is_group).sum()) < 2:
+            raise InputError(
+                f"The conditions have {(~is_group).sum()} and {is_group.sum()} values of obs[{sample_key!r}], but each "
+                "needs at least 2: cells of one patient are not replicates."
+            )
+        if len(first) not in (n_patients, 2 * n_patients):
+            raise InputError(
+                f"Some values of obs[{sample_key!r}] occur in both conditions and some in one. Keep one kind with "
+                "cells=, or in a sheet leave the others' condition empty."
+            )
+        names = conditions[in_reference][0], conditions[in_group][0]
+        return cls(sample_of, is_group, len(first) > n_patients, names)
+
+
+def comparison_table(
+    blocks: Iterable[SampleEffects], replicates: Replicates, calls: pd.Series, *, by_type: bool = False
+) -> pd.DataFrame:
+    """Test the samples' effects, which cover the features of `calls` in their order."""
+    from simvi_mo.effects.problem import MIN_CELLS
+
+    tests = (_tests(found, replicates.is_group, paired=replicates.paired) for found in blocks)
+    table = pd.concat(
+        [pd.DataFrame(_every_row(own) if by_type else _clearest_row(own)) for own in tests], ignore_index=True
+    )
     if table["pval"].isna().all():
         raise InputError(
-            f"Nothing can be compared: each condition needs two values of obs[{sample_key!r}] with {MIN_CELLS} tested "
-            "cells whose surroundings vary. Use more cells, or larger samples."
+            f"Nothing can be compared: each condition needs two patients with {MIN_CELLS} tested cells whose "
+            "surroundings vary. Use more cells, or larger samples."
         )
-    table.insert(0, "feature", effects.features.repeat(len(table) // len(effects.features)))
+
+    table.insert(0, "feature", calls.index.repeat(len(table) // len(calls)))
     before, after = table["effect_reference"], table["effect_group"]
     table = table.assign(
         size_reference=before.abs(),
@@ -112,7 +141,7 @@ def compare(
         difference=(after - before) * np.where(after + before < 0, -1, 1),
         pval=table.pop("pval"),
         qval=lambda each: adjust_pvalues(each["pval"], each["weight"].to_numpy() if by_type else None),
-        call=table["feature"].map(effects.table["call"]),
+        call=table["feature"].map(calls),
     ).drop(columns="weight")
     return (
         table.dropna(subset="pval").reset_index(drop=True) if by_type else table.set_index("feature").rename_axis(None)
@@ -151,7 +180,9 @@ def _clearest_row(tests: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def _two_conditions(conditions: pd.Categorical, reference: Any, group: Any, key: str) -> tuple[np.ndarray, np.ndarray]:
     names = sorted(conditions.categories)
     if (reference is None or group is None) and len(names) != 2:
-        raise InputError(f"obs[{key!r}] has the values {names[:8]}. Name two with group= and reference=.")
+        raise InputError(
+            f"obs[{key!r}] has the values {names[:8]}. Name two with group= and reference= (--conditions)."
+        )
     if reference is None and group is None:
         reference = names[0]
     known = ~conditions.isna()

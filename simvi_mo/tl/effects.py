@@ -14,6 +14,7 @@ from simvi_mo.effects.engine import solve
 from simvi_mo.effects.from_arrays import POSITIVITY_RESOLUTION
 from simvi_mo.effects.problem import Mode
 from simvi_mo.effects.result import Effects
+from simvi_mo.effects.sums import EffectSums
 from simvi_mo.tl.exposures import as_exposures, exposure_table
 from simvi_mo.tl.inputs import Selection, select_cells
 from simvi_mo.tl.outcomes import choose_outcome
@@ -80,6 +81,27 @@ def spatial_effects(
     seed
         Fixes the folds and archetypes.
     """
+    return effects_with_sums(**locals())[0]
+
+
+def effects_with_sums(
+    data: access.Data,
+    outcome: Any,
+    *,
+    exposure: Any,
+    covariates: str | Sequence[str] | None,
+    seed: int,
+    by: str | None = None,
+    cells: Selection | None = None,
+    features: Any = None,
+    mode: Mode | None = None,
+    n_archetypes: int | None = None,
+    positivity_filter: bool = False,
+    learner: Any = None,
+    modalities: ModalityChoice = None,
+    fit_key: str | None = None,
+) -> tuple[Effects, EffectSums]:
+    """Also give what adds up with the results on other sections."""
     access.modalities_of(data)
     fitted = read_fit(data, fit_key)
     mode = mode or ("individual" if fitted.record.settings.preset == "paper" and exposure is None else "shrunk")

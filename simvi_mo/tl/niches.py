@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from simvi_mo._utils.clustering import as_labels
 from simvi_mo.data import access, graph, ownership
 from simvi_mo.data.slots import StoredFit, read_fit, read_graph, record_slot
 from simvi_mo.data.spatialdata import takes_spatialdata
@@ -54,23 +53,45 @@ def niches(
     >>> smo.tl.niches(adata).attrs["scale"]
     >>> smo.tl.niches(adata, 7, scale=200, key_added="broad")
     """
-    from simvi_mo.closed_form.regions import cut_regions, stable_number
-
     fitted = read_fit(data, fit_key)
     ownership.require_free_column(data, key_added)
+    points = niche_points(data, fitted, scale, fit_key)
+    write_niches(data, fitted, points, learn_niches(data, fitted, points, n_niches, fit_key, seed), key_added, fit_key)
+    labels = data.obs[key_added].copy()
+    labels.attrs["scale"] = scale or fitted.record.niche_scale
+    return labels
+
+
+def niche_points(data: access.Data, fitted: StoredFit, scale: float | None, fit_key: str | None) -> np.ndarray:
+    """Give the pooled axes of the cells that have neighbours."""
+    return (fitted.niche if scale is None else _pooled_again(data, fitted, scale, fit_key))[fitted.has_neighbours]
+
+
+def learn_niches(
+    data: access.Data, fitted: StoredFit, points: np.ndarray, n_niches: int | None, fit_key: str | None, seed: int
+) -> np.ndarray:
+    """Give the regions, which also serve for other cells that the same model embedded."""
+    from simvi_mo.closed_form.regions import learn_regions, stable_number
+
     rows = np.flatnonzero(fitted.has_neighbours)
     if n_niches is not None and not (isinstance(n_niches, int | np.integer) and 1 <= n_niches <= len(rows)):
         raise InputError(
             f"n_niches is {n_niches!r}. Choose from 1 to {len(rows):,}, the cells with neighbours, or None."
         )
-    points = (fitted.niche if scale is None else _pooled_again(data, fitted, scale, fit_key))[rows]
     whole = _outside_fragments(connected_components(read_graph(data, fit_key), directed=False)[1][rows])
     number = int(n_niches or stable_number(points[whole], fitted.tile[rows][whole], seed))
-    found = as_labels(cut_regions(points, whole, number, seed), rows, data.n_obs)
-    ownership.write(data, "obs", key_added, found, depends_on=record_slot(data, fit_key))
-    labels = data.obs[key_added].copy()
-    labels.attrs["scale"] = scale or fitted.record.niche_scale
-    return labels
+    return learn_regions(points, whole, number, seed)
+
+
+def write_niches(
+    data: access.Data, fitted: StoredFit, points: np.ndarray, regions: np.ndarray, key: str, fit_key: str | None
+) -> None:
+    from simvi_mo.closed_form.regions import assign_regions
+
+    codes = np.full(data.n_obs, -1)
+    codes[fitted.has_neighbours] = assign_regions(points, regions)
+    found = pd.Categorical.from_codes(codes, pd.Index(np.arange(len(regions)).astype(str)))
+    ownership.write(data, "obs", key, found, depends_on=record_slot(data, fit_key))
 
 
 @takes_spatialdata

@@ -127,16 +127,19 @@ def _modality(data: access.Data, key: str, fitted: StoredFit | None, choice: Mod
         stored = _stored_covariates(measurements, rows, fitted, as_they_are=given is not None)
         # The caller's own options suit values that have changed; a bare name keeps the fit's.
         modality = None if isinstance(given, Modality) else measurements.modality
+    as_fitted = stored is not None
     if stored is None:
         modality = modality or choose_modalities(data, {key: given} if given else key, "default")[key]
         modality.features = []
         measurements, stored = _fit_anew(Measurements(key, adata, modality))
+    if len(measurements.partial):
+        measurements = measurements.widened(fitted.record.widened.get(key) if fitted and as_fitted else None)
     (covariates, measured), names = stored, measurements.present
     own = pd.Index(measurements.modality.features).get_indexer(names)
 
     def stream(columns: np.ndarray, wanted: np.ndarray | None) -> Iterator[Chunk]:
         def values_of(part: slice | np.ndarray, chunk: AnnData) -> Chunk:
-            values = measurements.modality.outcome(chunk, np.nan_to_num(covariates[part]))
+            values = measurements.outcome(chunk, np.nan_to_num(covariates[part]))
             return np.r_[part], take_columns(values, own[columns])
 
         return measurements.map(values_of, wanted)
@@ -150,7 +153,7 @@ def _stored_covariates(
     measurements: Measurements, rows: np.ndarray, fitted: StoredFit, *, as_they_are: bool
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Give the fit's covariates and mask by the modality's rows, or None if its values or features changed since."""
-    modality, key, names = measurements.modality, measurements.key, measurements.present
+    modality, key, names = measurements.modality, measurements.key, measurements.present.drop(measurements.partial)
     cell_of_row = inverse_map(rows, measurements.n_rows)
     covariates = access.take_rows(fitted.covariates[key], cell_of_row)
     measured = access.take_rows(fitted.observed[key], cell_of_row, False)

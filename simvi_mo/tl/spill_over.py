@@ -10,6 +10,7 @@ from scipy import sparse
 from simvi_mo._utils.arrays import inverse_map
 from simvi_mo._utils.matrices import as_csr
 from simvi_mo.data import access
+from simvi_mo.data.features import unique_names
 from simvi_mo.data.slots import read_fit
 from simvi_mo.data.spatialdata import takes_spatialdata
 from simvi_mo.errors import InputError
@@ -47,7 +48,6 @@ def corrected_counts(
     found, as on a grid of spots.
     """
     # Here, so that the other tools do not import torch.
-    from simvi_mo.data.measurements import unique_names
     from simvi_mo.effects.engine import own_shares
     from simvi_mo.tl.outcomes import choose_outcome
     from simvi_mo.tl.problems import effect_problem

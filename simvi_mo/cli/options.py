@@ -1,13 +1,33 @@
-"""Turn --modality, --layer and --skip into the `modalities` of `fit` and `transform`."""
+"""Turn the options into the arguments of `fit` and `transform`."""
 
 from argparse import Namespace
 from copy import copy
+from typing import Any
 
+import simvi_mo as smo
+from simvi_mo._utils.progress import logger
 from simvi_mo.data.access import Data, is_raw, layer_names, modalities_of, own_key
 from simvi_mo.data.modalities import choose_modalities
+from simvi_mo.data.slots import spare_key
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.fitting import Model
 from simvi_mo.plugin import Modality
+
+_KEYS = ("spatial_key", "library_key", "batch_key", "labels_key")
+
+
+def fit_with_options(data: Data, args: Namespace) -> Model:
+    modalities = for_fit(data, args)
+    logger.info("Fitting %s cells", f"{data.n_obs:,}")
+    settings = {name: getattr(args, name) for name in ("epochs", "checkpoint", "one_tissue") if getattr(args, name)}
+    options = {"preset": args.preset, "config": smo.Config(**settings, progress=not args.quiet), "seed": args.seed}
+    return smo.fit(data, modalities, **given_keys(data, args), **options, device=args.device)
+
+
+def given_keys(data: Data, args: Namespace, spatial_key: str = "spatial") -> dict[str, Any]:
+    if key_added := spare_key(data, args.spatial_key or spatial_key):
+        logger.warning("The file has embeddings of its own, so ours end in _%s.", key_added)
+    return {name: getattr(args, name) for name in _KEYS if getattr(args, name) is not None} | {"key_added": key_added}
 
 
 def for_fit(data: Data, args: Namespace) -> dict[str, Modality] | None:

@@ -1,0 +1,105 @@
+"""The step for one bundle of sections: embed its cells, estimate their effects, and keep the sums that add up."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+import simvi_mo as smo
+from simvi_mo._utils.archives import write_archive
+from simvi_mo._utils.progress import logger
+from simvi_mo._utils.threads import serial_blas
+from simvi_mo._utils.torch_defaults import plain_torch
+from simvi_mo.cli.cohort.plan import PLAN, CohortPlan
+from simvi_mo.cli.cohort.reading import load
+from simvi_mo.cli.cohort.unfinished import Unfinished
+from simvi_mo.cli.folder import MODEL, file_stems
+from simvi_mo.cli.results import effects_of_modalities, step, unused_key, write_cells
+from simvi_mo.data.access import SAMPLE, Data
+from simvi_mo.data.slots import read_fit, spare_key
+from simvi_mo.effects.sample_files import write_sample_sums
+from simvi_mo.effects.schema import SUMS
+from simvi_mo.fitting.annotation import annotate
+from simvi_mo.fitting.embedding import embed
+from simvi_mo.fitting.new_data import match_sources, prepare_new_cells
+from simvi_mo.io.samples import Sample
+from simvi_mo.report.analysis import Analysis
+from simvi_mo.tl.earlier import repeated_problem
+from simvi_mo.tl.niches import niche_points, write_niches
+from simvi_mo.vae.distributed import pick_device
+
+FIT = "fit"
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    number: int
+    samples: Sequence[Sample]
+    #: Each sample's number in the comparison of conditions, or -1. None if there is none to add up.
+    replicates: np.ndarray | None
+
+    @property
+    def step(self) -> str:
+        return f"bundle.{self.number + 1:03}"
+
+    def __str__(self) -> str:
+        first, last = self.samples[0].name, self.samples[-1].name
+        return f"sample {first}" if len(self.samples) == 1 else f"samples {first} to {last}"
+
+
+def plan_in(unfinished: Unfinished) -> CohortPlan | None:
+    return PLAN.load(notes["plan"]) if (notes := unfinished.notes(FIT)) else None
+
+
+def analyse(args: Namespace, unfinished: Unfinished, bundle: Bundle) -> None:
+    """It may be run again after a worker was lost, or twice at once, with the same result."""
+    unfinished.require_reachable()
+    plan = plan_in(unfinished)
+    assert plan is not None
+    logger.info("Bundle %s of %s: %s", bundle.number + 1, len(plan.bundles), bundle)
+    data = load(args, bundle.samples, plan.panel)
+    _embed(data, smo.load(unfinished.path / MODEL), plan, args.device)
+    analysis, fitted = Analysis(data, {}, niche_key=unused_key(data, "niche")), read_fit(data)
+    points = niche_points(data, fitted, args.niche_scale, None)
+    write_niches(data, fitted, points, plan.regions, str(analysis.niche_key), None)
+    sums = effects_of_modalities(analysis, args)
+
+    suffix, outcomes = plan.suffix(bundle.number), {}
+    with TemporaryDirectory(prefix=".partial-", dir=unfinished.path) as scratch:
+        folder, stems = Path(scratch), file_stems(sums)
+        write_cells(analysis, folder, suffix)
+        results = [file.name for file in folder.iterdir()]
+        for name, effects in analysis.effects.items():
+            outcomes[name] = own = {"effects": f"effects_{stems[name]}{suffix}.safetensors"}
+            own["sums"] = f"{bundle.step}.{stems[name]}.sums"
+            write_archive(folder / own["sums"], "checkpoint", SUMS.dump(sums[name]))
+            if bundle.replicates is not None and (bundle.replicates >= 0).any():
+                with step(analysis, f"Comparing conditions on {name}"):
+                    _write_replicates(data, effects, bundle, folder / (file := f"{bundle.step}.{stems[name]}.h5"))
+                    own["replicates"] = file
+        files = [file.replace(unfinished.path / file.name).name for file in list(folder.iterdir())]
+    notes = {"results": results, "outcomes": outcomes, "failures": analysis.failures, "niche_key": analysis.niche_key}
+    n_features = sum(len(effects.features) for effects in analysis.effects.values())
+    unfinished.finish(bundle.step, files, **notes, n_sections=analysis.n_sections, n_features=n_features)
+
+
+@plain_torch()
+@serial_blas()
+def _embed(data: Data, model: smo.Model, plan: CohortPlan, device: str) -> None:
+    """As `Model.transform`, with what the cohort has in common. Each sample's frame was checked before."""
+    key_added = spare_key(data, model.keys.spatial_key)
+    prepared = prepare_new_cells(model, data, match_sources(model, data, None), True, {})
+    annotate(data, model, prepared, embed(model.network, prepared, pick_device(device)), key_added, plan.whole)
+
+
+def _write_replicates(data: Data, effects: smo.Effects, bundle: Bundle, path: Path) -> None:
+    assert bundle.replicates is not None
+    rows = pd.Index([sample.name for sample in bundle.samples]).get_indexer(data.obs[SAMPLE].astype(object))
+    problem = repeated_problem(data, effects, None, None, list(effects.features))
+    write_sample_sums(problem, bundle.replicates[rows], effects.params["seed"], path)
