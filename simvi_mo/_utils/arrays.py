@@ -17,13 +17,15 @@ def chunks(n_rows: int, size: int = 32_768) -> Iterator[slice]:
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
-def by_chunks(work: Callable[[slice], np.ndarray], n_rows: int, size: int = 8192) -> np.ndarray:
-    """Stack what `work` gives for each chunk of rows. The chunks run in threads."""
+def by_chunks(
+    work: Callable[[slice], np.ndarray], n_rows: int, size: int = 8192, order: np.ndarray | None = None
+) -> np.ndarray:
+    """Stack what `work` gives for each chunk of rows, in threads. With `order`, row i goes to ``order[i]``."""
     parts = list(chunks(n_rows, size)) or [slice(0, 0)]
     for rows, part in zip(parts, in_threads(work, parts), strict=True):
         if not rows.start:
             stacked = np.empty((n_rows, *part.shape[1:]), part.dtype)
-        stacked[rows] = part
+        stacked[rows if order is None else order[rows]] = part
     return stacked
 
 

@@ -7,15 +7,16 @@ import numpy as np
 from scipy import sparse
 
 
-def product(left: np.ndarray | sparse.spmatrix, right: np.ndarray) -> np.ndarray:
-    """Give ``left @ right`` in float32. A dense `left` may be a transposed view."""
+def product(left: np.ndarray | sparse.spmatrix, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Give ``left @ right`` in float32. A dense `left` may be a transposed view or a stack, and may write to `out`."""
     import torch
 
-    result = np.zeros((left.shape[0], right.shape[1]), np.float32)
+    shape = (*left.shape[:-1], right.shape[-1])
     if not left.size or not right.size:
-        return result
+        return np.zeros(shape, np.float32)
     if isinstance(left, np.ndarray):
-        torch.mm(torch.from_numpy(_plain(left)), torch.from_numpy(_plain(right)), out=torch.from_numpy(result))
+        result = np.empty(shape, np.float32) if out is None else out
+        torch.matmul(torch.from_numpy(_plain(left)), torch.from_numpy(_plain(right)), out=torch.from_numpy(result))
         return result
     left = left.tocsr()
     parts = left.indices, np.require(right, np.float32, ["C", "W"]), left.indptr, _plain(left.data)

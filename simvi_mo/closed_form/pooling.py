@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from simvi_mo._utils.arrays import by_chunks, chunks, subsample
-from simvi_mo._utils.threads import all_in_threads
+from simvi_mo._utils.arrays import subsample
 from simvi_mo._utils.torch_defaults import plain_torch
 from simvi_mo.data.graph import SHELLS, Neighbours
 
@@ -40,60 +39,66 @@ def scale_for(near: float, far: float, on_lattice: bool) -> float:
 @plain_torch()
 def pool(own: np.ndarray, neighbours: Neighbours, xy: np.ndarray | None, scale: float) -> np.ndarray:
     """Average cells × axes over about `scale` cells."""
-    values, nearest = torch.tensor(own), torch.from_numpy(neighbours.nearest)
-    distances, reach = _squared_distances(neighbours, xy), min(scale, MAX_SCALE)
+    values, distances, reach = own, _squared_distances(neighbours, xy), min(scale, MAX_SCALE)
     if reach > MIN_SCALE:
         width = _FIRST_ROUND * np.sqrt((reach - MIN_SCALE) / _CELLS_PER_WIDTH)
-        values = _smooth(values, nearest, distances, width, keep_borders=False)
+        values = _smooth(values, neighbours, distances, width, keep_borders=False)
     # Beyond the table's reach, more rounds stand in for a wider kernel.
     for _ in range(round(_BORDER_ROUNDS * scale / reach)):
-        values = _smooth(values, nearest, distances, np.sqrt(reach / _CELLS_PER_WIDTH), keep_borders=True)
-    return values.numpy()
+        values = _smooth(values, neighbours, distances, np.sqrt(reach / _CELLS_PER_WIDTH), keep_borders=True)
+    return values
 
 
-def _squared_distances(neighbours: Neighbours, xy: np.ndarray | None) -> torch.Tensor:
+def _squared_distances(neighbours: Neighbours, xy: np.ndarray | None) -> np.ndarray:
     """Give them in half precision, in units between the cell's own spacing and the typical one; inf for padding."""
     nearest = neighbours.nearest
     # Without coordinates, rank stands in for area.
-    squared = torch.arange(1, nearest.shape[1] + 1).div(SHELLS[0]).half().repeat(len(nearest), 1)
-    if xy is not None:
-        axes = np.ascontiguousarray(xy.T)
+    by_rank = np.arange(1, nearest.shape[1] + 1, dtype=np.float32) / SHELLS[0]
+    if xy is None:
+        return np.where(nearest >= 0, by_rank.astype(np.float16), np.float16(np.inf))
+    axes = np.ascontiguousarray(xy.T)
 
-        def measure(rows: slice | np.ndarray) -> np.ndarray:
-            lengths = sum(np.square(axis[nearest[rows]] - axis[rows, None]) for axis in axes)
-            return np.where(nearest[rows] >= 0, lengths, np.nan)
+    def measure(rows: np.ndarray) -> np.ndarray:
+        table = nearest[rows].astype(np.intp)
+        return np.where(table >= 0, sum(np.square(axis.take(table) - axis[rows, None]) for axis in axes), np.nan)
 
-        probe = measure(subsample(np.flatnonzero(nearest[:, 0] >= 0), 5000, 0))
-        typical = np.median(np.nan_to_num(np.fmax.reduce(probe[:, : SHELLS[0]], axis=1))) or 1.0
+    probe = measure(subsample(np.flatnonzero(nearest[:, 0] >= 0), 5000, 0))
+    typical = np.median(np.nan_to_num(np.fmax.reduce(probe[:, : SHELLS[0]], axis=1))) or 1.0
 
-        def fill(rows: slice) -> None:
-            lengths = measure(rows) / typical
-            own = np.fmax.reduce(lengths[:, : SHELLS[0]], axis=1, keepdims=True).clip(1e-12)
-            # Beyond a ninefold difference in density, as between sections in other units, only its own counts.
-            lengths /= own / own.clip(1 / 9, 9) ** 0.7
-            known = torch.from_numpy(np.isfinite(lengths))
-            squared[rows] = torch.from_numpy(lengths.astype(np.float32)).half().where(known, squared[rows])
+    def scaled(rows: np.ndarray) -> np.ndarray:
+        lengths = (measure(rows) / typical).astype(np.float32)
+        own = np.fmax.reduce(lengths[:, : SHELLS[0]], axis=1, keepdims=True).clip(1e-12)
+        # Beyond a ninefold difference in density, as between sections in other units, only its own counts.
+        lengths /= own / own.clip(1 / 9, 9) ** 0.7
+        lengths = np.where(nearest[rows] < 0, np.float32(np.inf), np.where(np.isfinite(lengths), lengths, by_rank))
+        return torch.from_numpy(lengths).half().numpy()
 
-        all_in_threads(fill, chunks(len(nearest), 2048))
-    return squared.masked_fill_(torch.from_numpy(nearest < 0), torch.inf)
+    return neighbours.by_place(scaled, 1024)
 
 
 def _smooth(
-    values: torch.Tensor, nearest: torch.Tensor, distances: torch.Tensor, width: float, *, keep_borders: bool
-) -> torch.Tensor:
+    own: np.ndarray, neighbours: Neighbours, distances: np.ndarray, width: float, *, keep_borders: bool
+) -> np.ndarray:
     """Average with Gaussian weights. With `keep_borders`, neighbours that differ more than most count less."""
+    values = torch.tensor(own)
 
-    def gather(rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
-        steps = torch.nn.functional.embedding(nearest[rows].clamp_min(0), values).sub_(values[rows, None])
-        return steps, distances[rows].float().mul_(-0.5 / width**2).exp_()
+    def gather(rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        around = torch.nn.functional.embedding(torch.from_numpy(neighbours.nearest[rows].clip(0)), values)
+        # The floor avoids denormal numbers, which are slow. Padding still gets no weight to speak of.
+        return around, torch.from_numpy(distances[rows]).float().mul_(-0.5 / width**2).clamp_min_(-50).exp_()
 
-    steps, weights = gather(slice(None, None, len(values) // 5000 + 1))
-    usual = float((steps.square().sum(2) * weights).sum() / weights.sum().clamp_min(1e-6)) + 1e-12
+    def squared_steps(rows: np.ndarray, around: torch.Tensor) -> torch.Tensor:
+        centre = torch.from_numpy(own[rows, None])
+        return torch.cdist(centre, around, compute_mode="donot_use_mm_for_euclid_dist")[:, 0].square_()
 
-    def smoothed(rows: slice) -> np.ndarray:
-        steps, weights = gather(rows)
+    around, weights = gather(some := np.arange(0, len(own), len(own) // 5000 + 1))
+    usual = float((squared_steps(some, around) * weights).sum() / weights.sum().clamp_min(1e-6)) + 1e-12
+
+    def smoothed(rows: np.ndarray) -> np.ndarray:
+        around, weights = gather(rows)
         if keep_borders:
-            weights *= torch.linalg.vector_norm(steps, dim=2).square_().div_(-usual).clamp_min_(-30).exp_()
-        return (values[rows] + torch.bmm(weights[:, None], steps)[:, 0] / (1 + weights.sum(1, keepdim=True))).numpy()
+            weights *= squared_steps(rows, around).div_(-usual).clamp_min_(-30).exp_()
+        total = torch.bmm(weights[:, None], around)[:, 0] + torch.from_numpy(own[rows])
+        return (total / (1 + weights.sum(1, keepdim=True))).numpy()
 
-    return torch.from_numpy(by_chunks(smoothed, len(values), 1024))
+    return neighbours.by_place(smoothed, 1024)

@@ -96,11 +96,11 @@ class Surroundings:
         sent = by_chunks(lambda rows: product(self._messages(components[rows], group[rows]), weights), n_cells)
         by_ring = [np.ascontiguousarray(each) for each in np.hsplit(sent, len(RINGS))]
 
-        def received(rows: slice) -> np.ndarray:
+        def received(rows: np.ndarray) -> np.ndarray:
             means = (neighbours.mean_operator(rows, *ring) for ring in RINGS)
             return np.sum([product(mean, each) for mean, each in zip(means, by_ring, strict=True)], 0)
 
-        return by_chunks(received, n_cells)
+        return neighbours.by_place(received)
 
     def overfit(self, components: ComponentScores, group: np.ndarray, n_cells: int) -> np.ndarray:
         """Give the part of each cell's response directions that leaving it out of a `fit` to `n_cells` would remove."""

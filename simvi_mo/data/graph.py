@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -35,6 +35,13 @@ class Neighbours:
     graph: sparse.csr_matrix
     #: Cells × 60 of the wider surroundings, nearest first, padded with -1.
     nearest: np.ndarray
+    #: All cells, so that those which lie together follow each other. None if that is not known.
+    order: np.ndarray | None = None
+
+    def by_place(self, work: Callable[[np.ndarray], np.ndarray], size: int = 4096) -> np.ndarray:
+        """Give a row per cell, by `work` on cells that lie together, whose neighbours then stay in the cache."""
+        order = np.arange(len(self.nearest)) if self.order is None else self.order
+        return by_chunks(lambda part: work(order[part]), len(order), size, order)
 
     def mean_operator(self, rows: slice | np.ndarray, start: int, stop: int) -> sparse.csr_matrix:
         """Give the matrix that averages, for each of `rows`, its neighbours ranked `start` to `stop`."""
@@ -56,10 +63,10 @@ class Neighbours:
     def touching_mean(self, values: np.ndarray) -> np.ndarray:
         """Average `values` over the cells that each one touches. The means are nested, so the nearest weigh most."""
 
-        def of_rows(rows: slice) -> np.ndarray:
+        def of_rows(rows: np.ndarray) -> np.ndarray:
             return sum(self.mean_operator(rows, 0, size) @ values for size in (2, 4, SHELLS[0])) / np.float32(3)
 
-        return by_chunks(of_rows, len(values))
+        return self.by_place(of_rows)
 
 
 def located_rows(xy: np.ndarray, library: np.ndarray) -> Iterator[np.ndarray]:
@@ -120,13 +127,15 @@ def from_coordinates(
 
         numbers = np.append(rows, np.int32(-1))
         all_in_threads(fill, chunks(len(rows), _CHUNK))
-        return rows[cell], rows[other]
+        return np.stack([rows[cell], rows[other]]), rows[tree.indices]
 
     # A thread for each library if there are many, and otherwise all threads for each in turn.
     libraries = list(located_rows(xy, library))
-    edges = list(in_threads(link, libraries, most=None if len(libraries) >= 2 * n_cores() else 1))
-    sources, targets = np.hstack([np.empty((2, 0), np.int32), *edges])
-    return Neighbours(_adjacency(sources, targets, len(xy)), nearest)
+    found = list(in_threads(link, libraries, most=None if len(libraries) >= 2 * n_cores() else 1))
+    sources, targets = np.hstack([np.empty((2, 0), np.int32), *(edges for edges, _ in found)])
+    placed = np.concatenate([np.empty(0, np.int32), *(order for _, order in found)])
+    order = np.append(placed, np.flatnonzero(np.bincount(placed, minlength=len(xy)) == 0))
+    return Neighbours(_adjacency(sources, targets, len(xy)), nearest, order)
 
 
 def from_graph(matrix: sparse.csr_matrix, library: np.ndarray) -> Neighbours:

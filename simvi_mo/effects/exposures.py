@@ -121,12 +121,12 @@ def exposure_terms(exposures: Exposures, rows: np.ndarray) -> Terms:
 
 def _ends(exposure: np.ndarray) -> list[int]:
     """Give a cell at each end of the `RANGE`, or one cell twice if too few differ from the rest."""
-    order = np.argsort(exposure, kind="stable")
-    ordered, (first, last) = exposure[order], np.rint(np.multiply(RANGE, len(order) - 1)).astype(int)
-    start, stop = (np.searchsorted(ordered, ordered[len(order) // 2], side) for side in ("left", "right"))
-    if len(order) - (stop - start) < MIN_EXPOSED:
+    ordered, size = np.sort(exposure), len(exposure)
+    first, last = np.rint(np.multiply(RANGE, size - 1)).astype(int)
+    start, stop = (np.searchsorted(ordered, ordered[size // 2], side) for side in ("left", "right"))
+    if size - (stop - start) < MIN_EXPOSED:
         return [0, 0]
     if ordered[first] == ordered[last]:
         # Most cells share one value, so the range goes from it to the middle of the others.
-        first, last = (first, (stop + len(order)) // 2) if len(order) - stop >= start else (start // 2, last)
-    return order[[first, last]].tolist()
+        first, last = (first, (stop + size) // 2) if size - stop >= start else (start // 2, last)
+    return [int(np.argmax(exposure == ordered[end])) for end in (first, last)]

@@ -23,13 +23,15 @@ class Kernel:
         """A dense basis is projected at once. A sparse one stays sparse, and its overlap is tracked."""
         strata = nuisance.strata_axes
         if isinstance(basis, np.ndarray):
-            self.basis = nuisance.projected(basis)
-            products = sparse.csr_matrix(gram(self.basis, self.basis))
+            basis = nuisance.projected(basis)
+            #: Bᵀ.
+            self.by_column = basis.T
+            products = sparse.csr_matrix(gram(basis, basis))
             overlap, by_covariates = sparse.csr_matrix((basis.shape[1], strata.shape[1])), 0.0
-            leverage = np.square(self.basis, dtype=np.float64).sum(1)
+            leverage = np.square(basis, dtype=np.float64).sum(1)
         else:
-            self.basis, exact = basis, _with_values(basis, basis.data.astype(np.float64))
-            by_knot = exact.T.tocsr()
+            self.by_column = basis.T.tocsr()
+            exact, by_knot = (_with_values(each, each.data.astype(np.float64)) for each in (basis, self.by_column))
             products, overlap = by_knot @ exact, by_knot @ strata
             by_covariates = np.square(by_knot @ nuisance.axes).sum()
             by_stratum = _column_squares(overlap) / nuisance.sizes
@@ -42,6 +44,7 @@ class Kernel:
             )
             leverage += by_stratum[nuisance.strata]
         self.products, self._overlap = (_with_values(x, x.data.astype(np.float32)) for x in (products, overlap))
+        self._by_stratum = self._overlap.T.tocsr()
         self._mass = np.asarray(_with_values(products, np.abs(self.products.data)).sum(1))
         self.trace = max(leverage.sum() - by_covariates, 0)
         self.trace_of_square, self._trace_of_cube = _traces(products, overlap)
@@ -73,16 +76,20 @@ class Kernel:
     def ridge(self, projection: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the posterior mean coefficients under the prior variance that `excess` implies, and their degrees."""
         penalty = (self._by_pairs / np.maximum(excess, 1e-9 * self.trace)).astype(np.float32)
-        if isinstance(self.basis, np.ndarray):
+        if isinstance(self.by_column, np.ndarray):
             variance, axes = np.linalg.eigh(self.products.toarray())
             shrinkage = 1 / (variance.clip(0)[:, None] + penalty)
             return (axes @ (axes.T @ projection * shrinkage)).astype(np.float32), variance @ shrinkage
         # Jacobi sweeps with row sums for the diagonal, which converge, and fastest on the smoothest patterns.
         step = 1 / (self._mass + penalty)
         coefficients = step * projection
+        start, kept = coefficients.copy(), 1 - step * penalty
         for _ in range(_SWEEPS):
-            explained = product(self.products, coefficients) - self._overlap @ (self._overlap.T @ coefficients)
-            coefficients += step * (projection - explained - penalty * coefficients)
+            explained = product(self.products, coefficients)
+            explained -= product(self._overlap, product(self._by_stratum, coefficients))
+            explained *= step
+            coefficients *= kept
+            coefficients += np.subtract(start, explained, out=explained)
         # A Gaussian kernel in a plane has eigenvalues that fall geometrically from this one.
         largest = 2 * self.trace_of_square / self.trace
         return coefficients, np.minimum(self.trace / largest * np.log1p(largest / penalty), len(coefficients))
@@ -92,16 +99,16 @@ class Kernels:
     """Several kernels, whose products with the same residuals are faster together. Dense bases come first."""
 
     def __init__(self, kernels: list[Kernel]) -> None:
-        bases = [kernel.basis for kernel in kernels]
+        bases = [kernel.by_column for kernel in kernels]
         dense = [basis for basis in bases if isinstance(basis, np.ndarray)]
-        self._ends = np.cumsum([basis.shape[1] for basis in dense])
-        self._dense = np.hstack(dense) if dense else None
-        self._sparse = [basis.T.tocsr() for basis in bases[len(dense) :]]
+        self._ends = np.cumsum([len(basis) for basis in dense])
+        self._dense = np.vstack(dense) if dense else None
+        self._sparse = bases[len(dense) :]
         self._weights = np.stack([kernel.weights for kernel in kernels])
 
     def project(self, residuals: np.ndarray) -> list[np.ndarray]:
         """Give each Bᵀ r, whose square is rᵀ K r. `residuals` must be orthogonal to the nuisance."""
-        dense = [] if self._dense is None else np.split(product(self._dense.T, residuals), self._ends[:-1])
+        dense = [] if self._dense is None else np.split(product(self._dense, residuals), self._ends[:-1])
         return [*dense, *(product(transposed, residuals) for transposed in self._sparse)]
 
     def diagonals(self, squares: np.ndarray) -> np.ndarray:
@@ -117,10 +124,18 @@ def _column_squares(matrix: sparse.csr_matrix) -> np.ndarray:
     return np.bincount(matrix.indices, np.square(matrix.data), matrix.shape[1])
 
 
+def _trace_of_cube(matrix: sparse.csr_matrix) -> float:
+    """Add up the triangles of a symmetric matrix once each, which takes a quarter of the products of its square."""
+    upper, diagonal = sparse.triu(matrix, 1, "csr"), matrix.diagonal()
+    squares = _with_values(upper, np.square(upper.data))
+    two_alike = (squares @ diagonal).sum() + (squares.T @ diagonal).sum()
+    return float(np.sum(diagonal**3) + 3 * two_alike + 6 * (upper @ upper).multiply(upper).data.sum())
+
+
 def _traces(products: sparse.csr_matrix, overlap: sparse.csr_matrix) -> tuple[float, float]:
     """Give the traces of the square and the cube of A − C Cᵀ, without forming it."""
     once, transposed = products @ overlap, overlap.T.tocsr()
     inner, outer = transposed @ overlap, transposed @ once
     square = products.data @ products.data - 2 * outer.trace() + inner.data @ inner.data
-    cube = (products @ products).multiply(products).data.sum() - 3 * once.data @ once.data
+    cube = _trace_of_cube(products) - 3 * once.data @ once.data
     return square, cube + 3 * inner.multiply(outer).data.sum() - (inner @ inner).multiply(inner).data.sum()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simvi_mo._utils.arrays import cross, indicator, inverse_map
+from simvi_mo._utils.arrays import column_dots, cross, indicator, inverse_map
 from simvi_mo._utils.multiple_testing import cauchy_combination
 from simvi_mo._utils.products import product
 from simvi_mo.effects.bases import spline_basis
@@ -77,17 +77,19 @@ def fit_patterns(
     rest = residuals.of(chosen, effects[:, chosen])
     evidence = gather_evidence(cell_type, rest)
     fits, ridges = np.zeros((len(chosen), len(sources), len(effects)), np.float32), []
-    cost = np.full(fits.shape[:2], np.inf)
+    cost, gains = np.full(fits.shape[:2], np.inf), np.zeros(fits.shape[:2])
     for index, at in enumerate(sources):
         kernel, used = cell_type.sources[at].kernel, np.flatnonzero(evidence.by_source[at] < 10 * EVEN_ODDS)
         coefficients, degrees = kernel.ridge(evidence.projections[at][:, used], evidence.excess[at, used])
-        fits[used, index] = cell_type.nuisance.centred(product(kernel.basis, coefficients)).T
+        fits[used, index] = cell_type.nuisance.centred(kernel.by_column.T @ coefficients).T
+        gains[used, index] = column_dots(coefficients, evidence.projections[at][:, used])
         # One more degree, for the prior variance that was estimated too.
         cost[used, index] = (degrees + 1) * evidence.variance[used]
         ridges.append((used, coefficients))
     if rest.observed is not None:
         fits *= rest.observed.T[:, None]
-    weights = _stack(fits @ fits.transpose(0, 2, 1), (fits @ evidence.standardised.T[:, :, None])[:, :, 0] - cost)
+        gains = (fits @ evidence.standardised.T[:, :, None])[:, :, 0]
+    weights = _stack(product(fits, fits.transpose(0, 2, 1)), gains - cost)
     weights = (weights * (evidence.unit / (1 + _joined(evidence, sources) / EVEN_ODDS))[:, None]).astype(np.float32)
     effects[:, chosen] += (weights[:, None] @ fits)[:, 0].T
     found = {}

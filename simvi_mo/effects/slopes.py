@@ -35,7 +35,10 @@ class TreatmentDesign:
     """All that the features' regressions on the residual treatment share."""
 
     def __init__(self, basis: Basis, spread: np.ndarray, blocks: np.ndarray) -> None:
-        """`spread` is the variance of each direction before it was residualised. Errors are clustered by `blocks`."""
+        """Each class is a run of rows, and errors are clustered by `blocks`.
+
+        `spread` is the variance of each direction before it was residualised.
+        """
         self.basis, self._classes = basis, levels(basis.classes)
         #: Maps the residual treatment to orthonormal directions. A column is zero where nothing new is left.
         self.rotation = _orthonormaliser(gram(basis.treatment, basis.treatment), len(blocks) * spread)
@@ -82,7 +85,7 @@ class TreatmentDesign:
         """Give cells × features from classes × directions × features."""
         fitted = np.empty((len(self.directions), slopes.shape[2]), np.float32)
         for own, (_, rows) in zip(slopes.astype(np.float32), self._classes, strict=True):
-            fitted[rows] = product(self.directions[rows], own)
+            product(self.directions[rows], own, out=fitted[rows])
         return fitted
 
     def shrunk(

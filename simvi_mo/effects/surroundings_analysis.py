@@ -38,7 +38,7 @@ class SurroundingsAnalysis(BlockAnalysis):
 
     def basis(self, code: int, number: int) -> tuple[int | None, np.ndarray | None]:
         source = self.cell_types[code].sources[number]
-        return (source.reach, None) if source.family == "field" else (None, source.kernel.basis)
+        return (source.reach, None) if source.family == "field" else (None, source.kernel.by_column.T)
 
 
 def _pvalues(cell_type: CellType, evidence: Evidence | None, tested: np.ndarray) -> dict[str, np.ndarray]:

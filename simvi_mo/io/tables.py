@@ -17,6 +17,7 @@ from simvi_mo.errors import InputError
 from simvi_mo.io.dialect import GROUP_MARKS, MISSING, NUMBER, Dialect, too_many_values
 
 _FORMULA_START = r"\s*[=+\-@]"
+_STARTS_FORMULA = re.compile(_FORMULA_START).match
 _IDENTIFIER = r"(0\d+|\d{19,})"  # a number would lose its leading zeros or last digits
 
 
@@ -59,7 +60,11 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, index: bool | None = Non
     safe = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text))
+            column = frame.iloc[:, position]
+            # A categorical maps each category once.
+            safe.isetitem(
+                position, (column if dtype == "category" else column.astype(object)).map(_as_text, na_action="ignore")
+            )
     for axis in ("index", "columns"):
         names = [_as_text(name) for name in getattr(frame, axis).names]
         safe = safe.rename(_as_text, axis=axis).rename_axis(names, axis=axis)
@@ -241,5 +246,5 @@ def _plain(name: Any) -> str:
 
 
 def _as_text(value: Any) -> Any:
-    is_formula = isinstance(value, str) and re.match(_FORMULA_START, value) and not re.fullmatch(r"-[\d.]+", value)
+    is_formula = isinstance(value, str) and _STARTS_FORMULA(value) and not re.fullmatch(r"-[\d.]+", value)
     return f"'{value}" if is_formula else value
