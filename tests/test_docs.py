@@ -32,7 +32,9 @@ def run_command(arguments):
     if {"--help", "--version"} & set(arguments):
         return
     args = build_parser().parse_args(arguments)
-    files = [getattr(args, name, None) for name in ("model", "input", "table", "genome", "gtf", "coordinates")]
+    files = [
+        getattr(args, name, None) for name in ("model", "input", "samples", "table", "genome", "gtf", "coordinates")
+    ]
     if arguments[0] != "demo" and all(file.exists() for file in files if file):
         assert main([*arguments, "--traceback"]) == 0
 

@@ -33,7 +33,7 @@ class Conditions:
     def of_sheet(cls, table: pd.DataFrame, args: Namespace) -> tuple[Conditions | None, list[str]]:
         """Without options, go by the columns patient and condition. Also give why they allow no comparison."""
         rows = AnnData(obs=table.set_axis(table.index.astype(str)))
-        keys = [getattr(args, f"{name}_key") or find_column(table, name) for name in ("patient", "condition")]
+        keys = args.patient_key or find_column(table, "patient"), args.condition_key or find_column(table, "condition")
         if args.patient_key or args.condition_key or args.conditions:
             for key in (key for key in keys if key and key not in table):
                 raise not_found(key, "the columns of the sheet", table)

@@ -61,7 +61,9 @@ class Results:
         for source in self.copied:
             shutil.copy(source, folder)
         if self.with_cells:
-            write_cells(analysis, folder, with_data=self.with_data)
+            write_cells(analysis, folder)
+        if self.with_cells and self.with_data:
+            write_annotated(analysis.data, folder)
         for name, table in self._tables():
             smo.io.write_table(table, folder / name, index=False)
         write_analysis(analysis, folder / REPORT, self.title)
@@ -87,11 +89,14 @@ class Results:
         return [f"{verdict.headline}:", *(f"  - {line}" for line in (*verdict.doubts, *verdict.findings))]
 
 
-def write_cells(analysis: Analysis, folder: Path, suffix: str = "", *, with_data: bool = True) -> None:
-    """Write the files that go by cell, or by these cells' own archetypes."""
-    data, stems = analysis.data, file_stems(analysis.effects)
-    if with_data:
-        smo.io.write(data, folder / f"annotated{suffix}.{'h5mu' if isinstance(data, MuData) else 'h5ad'}")
+def write_annotated(data: Data, folder: Path, suffix: str = "") -> Path:
+    smo.io.write(data, path := folder / f"annotated{suffix}.{'h5mu' if isinstance(data, MuData) else 'h5ad'}")
+    return path
+
+
+def write_cells(analysis: Analysis, folder: Path, suffix: str = "") -> None:
+    """Write the results that go by cell, or by these cells' own archetypes."""
+    stems = file_stems(analysis.effects)
     smo.io.write_table(_cell_table(analysis, stems), folder / CELLS.replace(".", f"{suffix}."), index=True)
     for name, effects in analysis.effects.items():
         effects.save(folder / f"effects_{stems[name]}{suffix}.safetensors")

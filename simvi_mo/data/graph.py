@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, KDTree
 
 from simvi_mo._utils.arrays import by_chunks, chunks, subsample
-from simvi_mo._utils.threads import all_in_threads, in_threads, n_cores
+from simvi_mo._utils.threads import all_in_threads, cached, in_threads, n_cores
 from simvi_mo.errors import InputError
 
 #: Cumulative sizes of the first, second and fourth rings around a cell in a hexagonal packing.
@@ -37,6 +37,11 @@ class Neighbours:
     nearest: np.ndarray
     #: All cells, so that those which lie together follow each other. None if that is not known.
     order: np.ndarray | None = None
+
+    @cached
+    def piece(self) -> np.ndarray:
+        """Numbers the connected pieces."""
+        return connected_components(self.graph, directed=False)[1]
 
     def by_place(self, work: Callable[[np.ndarray], np.ndarray], size: int = 4096) -> np.ndarray:
         """Give a row per cell, by `work` on cells that lie together, whose neighbours then stay in the cache."""
@@ -64,7 +69,7 @@ class Neighbours:
         """Average `values` over the cells that each one touches. The means are nested, so the nearest weigh most."""
 
         def of_rows(rows: np.ndarray) -> np.ndarray:
-            return sum(self.mean_operator(rows, 0, size) @ values for size in (2, 4, SHELLS[0])) / np.float32(3)
+            return np.mean([self.mean_operator(rows, 0, size) @ values for size in (2, 4, SHELLS[0])], 0)
 
         return self.by_place(of_rows)
 
@@ -115,19 +120,13 @@ def from_coordinates(
             length = np.linalg.norm(points.take(cell[part], 0) - points.take(other[part], 0), axis=1)
             return (other[part] >= 0) & (length > 0) & ((length <= reach) | (method == "radius"))
 
-        keep = by_chunks(is_edge, len(cell), 10 * _CHUNK)
-        cell, other = cell[keep], other[keep]
-        n_pieces, piece = connected_components(_adjacency(cell, other, len(rows)), directed=False)
+        keep, numbers = by_chunks(is_edge, len(cell), 10 * _CHUNK), np.append(rows, np.int32(-1))
 
         def fill(part: slice) -> None:
-            wide = table[part, : SHELLS[-1]]
-            if n_pieces > 1:
-                wide = _keep_left(wide, (wide >= 0) & (piece[wide] == piece[part, None]))
-            nearest[rows[part]] = numbers[wide]
+            nearest[rows[part]] = numbers[table[part, : SHELLS[-1]]]
 
-        numbers = np.append(rows, np.int32(-1))
         all_in_threads(fill, chunks(len(rows), _CHUNK))
-        return np.stack([rows[cell], rows[other]]), rows[tree.indices]
+        return np.stack([rows[cell[keep]], rows[other[keep]]]), rows[tree.indices]
 
     # A thread for each library if there are many, and otherwise all threads for each in turn.
     libraries = list(located_rows(xy, library))
@@ -135,7 +134,17 @@ def from_coordinates(
     sources, targets = np.hstack([np.empty((2, 0), np.int32), *(edges for edges, _ in found)])
     placed = np.concatenate([np.empty(0, np.int32), *(order for _, order in found)])
     order = np.append(placed, np.flatnonzero(np.bincount(placed, minlength=len(xy)) == 0))
-    return Neighbours(_adjacency(sources, targets, len(xy)), nearest, order)
+    neighbours = Neighbours(_adjacency(sources, targets, len(xy)), nearest, order)
+    piece = neighbours.piece
+
+    def within_pieces(rows: np.ndarray) -> None:
+        table = nearest[rows]
+        across = np.flatnonzero((piece[table] != piece[rows, None]).any(1))
+        table = table[across]
+        nearest[rows[across]] = _keep_left(table, (table >= 0) & (piece[table] == piece[rows[across], None]))
+
+    all_in_threads(within_pieces, (order[part] for part in chunks(len(order), _CHUNK)))
+    return neighbours
 
 
 def from_graph(matrix: sparse.csr_matrix, library: np.ndarray) -> Neighbours:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from operator import call
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simvi_mo._utils.arrays import cross
+from simvi_mo._utils.threads import all_in_threads
 from simvi_mo.config import Config
 from simvi_mo.data import access, graph
 from simvi_mo.data.frames import require_one_frame
@@ -58,8 +63,11 @@ class Layout:
             set_aside["cells without coordinates"] = int((~located).sum())
             set_aside["cells at the position of another"] = int(places.duplicated().sum())
         given = graph.from_graph(access.pairwise(data, keys.graph_key), library.codes) if keys.graph_key else None
+        # Each builds a tree of the positions, on one core.
+        steps: list[Callable[[], Any]] = [partial(cut_tiles, xy, given and given.graph, library.codes)]
         if xy is not None and not config.one_tissue:
-            require_one_frame(data, xy, library.codes, given.graph if given else None)
+            steps.append(partial(require_one_frame, data, xy, library.codes, given and given.graph))
+        tile = all_in_threads(call, steps)[0]
         if given:
             neighbours = given
         else:
@@ -70,7 +78,6 @@ class Layout:
                 "No cell has a neighbour. Check the coordinates, library_key (--library-key), and any radius or graph."
             )
         set_aside["cells without neighbours"] = int((neighbours.nearest[:, 0] < 0).sum())
-        tile = cut_tiles(xy, neighbours.graph, library.codes)
         return cls(keys, library, batch, label, neighbours, tile, xy, set_aside)
 
     def strata(self, group: np.ndarray) -> np.ndarray:

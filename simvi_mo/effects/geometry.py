@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from simvi_mo._utils.arrays import cross, demean, inverse_map, level_means
+from simvi_mo._utils.arrays import by_chunks, cross, demean, inverse_map, level_means
 from simvi_mo.data.graph import SHELLS, Neighbours, from_coordinates
 
 #: Cells with up to this rank can share a border. The graph's default degree, and twice a typical cell's contacts.
@@ -42,21 +42,23 @@ class Geometry:
         by_place = None if xy is None else from_coordinates(xy, library)
         neighbours, n_cells = given or by_place, len(library)
         nearest = np.full((n_cells, SHELLS[-1]), -1, np.int32) if neighbours is None else neighbours.nearest
-        piece = cross(library) if neighbours is None else connected_components(neighbours.graph, directed=False)[1]
+        piece = cross(library) if neighbours is None else neighbours.piece
         # A disc of radius r pitches holds π r² cells.
         by_rank = np.sqrt((np.arange(N_TOUCHING, dtype=np.float32) + 1) / np.pi)
         if xy is None or by_place is None:
             return cls(nearest, np.tile(by_rank, (n_cells, 1)), piece, np.zeros((n_cells, 0), np.float32))
-        spacing = pd.DataFrame(_distances(xy, by_place.nearest)[:, : SHELLS[0]])
+        lengths = _distances(xy, by_place.nearest)
+        spacing = pd.DataFrame(lengths[:, : SHELLS[0]])
         pitch = (spacing / by_rank[: SHELLS[0]]).groupby(library).transform("median").ffill(axis=1).iloc[:, -1]
         scaled = np.nan_to_num(demean(np.nan_to_num(xy), piece) / pitch.to_numpy()[:, None])
-        distance = np.nan_to_num(_distances(xy, nearest) / pitch.to_numpy()[:, None], nan=np.inf).astype(np.float32)
+        lengths = _distances(xy, nearest) if given else lengths
+        distance = np.nan_to_num(lengths / pitch.to_numpy()[:, None], nan=np.inf).astype(np.float32)
         return cls(nearest, distance, piece, _on_principal_axes(scaled, piece), by_place.on_lattice(xy))
 
     def __getitem__(self, rows: np.ndarray) -> Geometry:
         """Keep and renumber some cells. A neighbour that is not kept becomes -1."""
         renumbered = np.append(inverse_map(rows, len(self.piece)), -1).astype(np.int32)
-        nearest = renumbered[self.nearest[rows]]
+        nearest = by_chunks(lambda part: renumbered.take(self.nearest[rows[part]]), len(rows))
         return Geometry(nearest, self.distance[rows], self.piece[rows], self.position[rows], self.lattice)
 
     @cached_property
@@ -90,8 +92,12 @@ def by_neighbour(nearest: np.ndarray, weights: np.ndarray, n_columns: int) -> sp
 
 
 def _distances(xy: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-    near = nearest[:, :N_TOUCHING]
-    return np.where(near >= 0, np.sqrt(sum((axis[near] - axis[:, None]) ** 2 for axis in xy.T)), np.nan)
+    def of_rows(rows: slice) -> np.ndarray:
+        near = nearest[rows, :N_TOUCHING]
+        steps = xy.take(near, 0) - xy[rows, None]
+        return np.where(near >= 0, np.sqrt(np.einsum("ijk,ijk->ij", steps, steps)), np.nan)
+
+    return by_chunks(of_rows, len(xy))
 
 
 def _on_principal_axes(centred: np.ndarray, piece: np.ndarray) -> np.ndarray:

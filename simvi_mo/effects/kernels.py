@@ -31,7 +31,7 @@ class Kernel:
             leverage = np.square(basis, dtype=np.float64).sum(1)
         else:
             self.by_column = basis.T.tocsr()
-            exact, by_knot = (_with_values(each, each.data.astype(np.float64)) for each in (basis, self.by_column))
+            exact, by_knot = _in_precision(basis, np.float64), _in_precision(self.by_column, np.float64)
             products, overlap = by_knot @ exact, by_knot @ strata
             by_covariates = np.square(by_knot @ nuisance.axes).sum()
             by_stratum = _column_squares(overlap) / nuisance.sizes
@@ -43,7 +43,7 @@ class Kernel:
                 - 2 * crossed / np.sqrt(nuisance.sizes)[nuisance.strata]
             )
             leverage += by_stratum[nuisance.strata]
-        self.products, self._overlap = (_with_values(x, x.data.astype(np.float32)) for x in (products, overlap))
+        self.products, self._overlap = _in_precision(products, np.float32), _in_precision(overlap, np.float32)
         self._by_stratum = self._overlap.T.tocsr()
         self._mass = np.asarray(_with_values(products, np.abs(self.products.data)).sum(1))
         self.trace = max(leverage.sum() - by_covariates, 0)
@@ -118,6 +118,11 @@ class Kernels:
 
 def _with_values(matrix: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:
     return sparse.csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _in_precision(matrix: sparse.csr_matrix, dtype: type) -> sparse.csr_matrix:
+    """SciPy's `astype` would sort the indices."""
+    return _with_values(matrix, matrix.data.astype(dtype))
 
 
 def _column_squares(matrix: sparse.csr_matrix) -> np.ndarray:

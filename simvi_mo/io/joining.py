@@ -167,8 +167,8 @@ def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _common_slots(samples: list[Data]) -> dict[str, np.ndarray]:
-    """Stack the numeric obsm slots that all samples have. Cells of a sample without positions get NaN."""
-    slots = []
+    """Stack the numeric obsm slots that all samples have."""
+    slots: list[dict[str, np.ndarray]] = []
     for data in samples:
         holders, ours = (
             (data, *access.modalities_of(data).values()),
@@ -199,7 +199,9 @@ def _join_modality(samples: dict[str, AnnData], shared: pd.Series, mark_unmeasur
     adatas = list(samples.values())
     joined = _join_matrices([(adata.var, _matrices(adata)) for adata in adatas], shared, cells, mark_unmeasured)
     if all(adata.raw is not None for adata in adatas):
-        raws = [(access.var_of(adata, ".raw"), {None: adata.raw.X}) for adata in adatas]
+        raws: list[tuple[pd.DataFrame, dict[str | None, Any]]] = [
+            (access.var_of(adata, ".raw"), {None: adata.raw.X}) for adata in adatas
+        ]
         in_raw = _shared_features(
             {tag[:-1]: unique_names(raw[0].index) for tag, raw in zip(samples, raws, strict=True)}, ""
         )

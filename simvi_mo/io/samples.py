@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from simvi_mo._utils.files import PathLike
-from simvi_mo.data.access import SAMPLE, Data
+from simvi_mo.data.access import SAMPLE, Data, coordinates, has_obsm
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.io.joining import Contents, Panel, join, require_room
 from simvi_mo.io.reading import read
@@ -34,8 +35,7 @@ class Sample:
     line: int
 
     def read(self, **options: Any) -> Data:
-        with self.named_errors():
-            return read(**self.files, **options)
+        return read(**options | self.files)
 
     @contextmanager
     def named_errors(self) -> Iterator[None]:
@@ -83,13 +83,19 @@ def read_samples(
     parts, contents, faults = [], {}, []
     for sample in samples:
         try:
-            parts.append((sample.columns, data := sample.read(**options)))
+            with sample.named_errors():
+                parts.append((sample.columns, data := sample.read(**options)))
         except InputError as error:
             faults.append(str(error))
         else:
             contents[sample.name] = Contents.of(data)
             require_room(sum(each.n_stored for each in contents.values()))
     require_no_faults(sheet, faults)
+    # Unless all keep their positions in some other slot.
+    if any(has_obsm(data, "spatial") for _, data in parts):
+        for sample, (_, data) in zip(samples, parts, strict=True):
+            with sample.named_errors():
+                require_positions(data, "spatial")
     panel = Panel.of(contents)
     require_room(sum(each.n_stored + panel.n_unmeasured(each) for each in contents.values()))
     return join(parts, panel)
@@ -123,6 +129,15 @@ def read_sheet(sheet: PathLike, decimal: str | None = None) -> list[Sample]:
         samples.append(Sample(name, files, columns.loc[[line]], line))
     require_no_faults(sheet, faults)
     return samples
+
+
+def require_positions(data: Data, spatial_key: str) -> None:
+    if not has_obsm(data, spatial_key) or np.isnan(coordinates(data, spatial_key)).all():
+        raise InputError(
+            f"No cell has a position in obsm[{spatial_key!r}]. Name a table of them in the sheet's column "
+            "coordinates_path, their obs columns with coordinate_columns (--coordinate-columns), or their slot with "
+            "--spatial-key."
+        )
 
 
 def require_no_faults(sheet: PathLike, faults: list[str]) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,7 @@ from simvi_mo.cli.cohort.plan import PLAN, CohortPlan
 from simvi_mo.cli.cohort.reading import load
 from simvi_mo.cli.cohort.unfinished import Unfinished
 from simvi_mo.cli.folder import MODEL, file_stems
-from simvi_mo.cli.results import effects_of_modalities, step, unused_key, write_cells
+from simvi_mo.cli.results import effects_of_modalities, step, unused_key, write_annotated, write_cells
 from simvi_mo.data.access import SAMPLE, Data
 from simvi_mo.data.slots import read_fit, spare_key
 from simvi_mo.effects.sample_files import write_sample_sums
@@ -63,30 +65,49 @@ def analyse(args: Namespace, unfinished: Unfinished, bundle: Bundle) -> None:
     plan = plan_in(unfinished)
     assert plan is not None
     logger.info("Bundle %s of %s: %s", bundle.number + 1, len(plan.bundles), bundle)
-    data = load(args, bundle.samples, plan.panel)
-    _embed(data, smo.load(unfinished.path / MODEL), plan, args.device)
-    analysis, fitted = Analysis(data, {}, niche_key=unused_key(data, "niche")), read_fit(data)
-    points = niche_points(data, fitted, args.niche_scale, None)
-    write_niches(data, fitted, points, plan.regions, str(analysis.niche_key), None)
-    sums = effects_of_modalities(analysis, args)
-
-    suffix, outcomes = plan.suffix(bundle.number), {}
+    suffix = plan.suffix(bundle.number)
     with TemporaryDirectory(prefix=".partial-", dir=unfinished.path) as scratch:
-        folder, stems = Path(scratch), file_stems(sums)
-        write_cells(analysis, folder, suffix)
-        results = [file.name for file in folder.iterdir()]
-        for name, effects in analysis.effects.items():
-            outcomes[name] = own = {"effects": f"effects_{stems[name]}{suffix}.safetensors"}
-            own["sums"] = f"{bundle.step}.{stems[name]}.sums"
-            write_archive(folder / own["sums"], "checkpoint", SUMS.dump(sums[name]))
-            if bundle.replicates is not None and (bundle.replicates >= 0).any():
-                with step(analysis, f"Comparing conditions on {name}"):
-                    _write_replicates(data, effects, bundle, folder / (file := f"{bundle.step}.{stems[name]}.h5"))
-                    own["replicates"] = file
+        folder = Path(scratch)
+        annotated, niche_key = _annotate(args, smo.load(unfinished.path / MODEL), plan, bundle, folder)
+        notes = _estimate(args, annotated, niche_key, bundle, suffix)
+        gc.collect()  # an AnnData refers to itself, and would keep its memory and its file through the next step
         files = [file.replace(unfinished.path / file.name).name for file in list(folder.iterdir())]
-    notes = {"results": results, "outcomes": outcomes, "failures": analysis.failures, "niche_key": analysis.niche_key}
-    n_features = sum(len(effects.features) for effects in analysis.effects.values())
-    unfinished.finish(bundle.step, files, **notes, n_sections=analysis.n_sections, n_features=n_features)
+    unfinished.finish(bundle.step, files, **notes)
+
+
+def _annotate(args: Namespace, model: smo.Model, plan: CohortPlan, bundle: Bundle, folder: Path) -> tuple[Path, str]:
+    """Write the cells with their embeddings and niches. Give the file, and the column of the niches."""
+    data = load(args, bundle.samples, plan.panel)
+    _embed(data, model, plan, args.device)
+    fitted, niche_key = read_fit(data), unused_key(data, "niche")
+    write_niches(data, fitted, niche_points(data, fitted, args.niche_scale, None), plan.regions, niche_key, None)
+    return write_annotated(data, folder, plan.suffix(bundle.number)), niche_key
+
+
+def _estimate(args: Namespace, annotated: Path, niche_key: str, bundle: Bundle, suffix: str) -> dict[str, Any]:
+    """Write the effects and their sums beside the annotated file, and give what the last stage must know of them."""
+    gc.collect()
+    # From disk, as effects take the most memory.
+    analysis, folder = Analysis(smo.io.read(annotated, backed=True), {}, niche_key=niche_key), annotated.parent
+    sums = effects_of_modalities(analysis, args)
+    write_cells(analysis, folder, suffix)
+    results, stems, outcomes = [file.name for file in folder.iterdir()], file_stems(sums), {}
+    for name, effects in analysis.effects.items():
+        stem = f"{bundle.step}.{stems[name]}"
+        outcomes[name] = files = {"effects": f"effects_{stems[name]}{suffix}.safetensors", "sums": f"{stem}.sums"}
+        write_archive(folder / files["sums"], "checkpoint", SUMS.dump(sums[name]))
+        if bundle.replicates is not None and (bundle.replicates >= 0).any():
+            with step(analysis, f"Comparing conditions on {name}"):
+                _write_replicates(analysis.data, effects, bundle, folder / f"{stem}.h5")
+                files["replicates"] = f"{stem}.h5"
+    return {
+        "results": results,
+        "outcomes": outcomes,
+        "failures": analysis.failures,
+        "niche_key": niche_key,
+        "n_sections": analysis.n_sections,
+        "n_features": sum(len(effects.features) for effects in analysis.effects.values()),
+    }
 
 
 @plain_torch()

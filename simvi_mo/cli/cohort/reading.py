@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-import simvi_mo as smo
 from simvi_mo._utils.arrays import cross
 from simvi_mo.cli.options import for_fit
 from simvi_mo.cli.results import check_options
@@ -18,11 +17,11 @@ from simvi_mo.data.access import SAMPLE, Data
 from simvi_mo.data.frames import require_one_frame
 from simvi_mo.data.record import Keys, Settings
 from simvi_mo.data.tiles import TILE_SIZE, cut_tiles
-from simvi_mo.errors import InputError
+from simvi_mo.errors import InputError, not_found
 from simvi_mo.fitting.sources import choose_sources
 from simvi_mo.io.compat import without_pulling
 from simvi_mo.io.joining import Contents, Panel, join
-from simvi_mo.io.samples import Sample
+from simvi_mo.io.samples import Sample, require_positions
 
 #: The column of libraries where a sample holds several sections.
 _SECTION = "sample_and_section"
@@ -86,7 +85,7 @@ def joined(args: Namespace, parts: list[tuple[pd.DataFrame, Data]], panel: Panel
 
 def _read(args: Namespace, sample: Sample) -> Data:
     options = {name: getattr(args, name) for name in ("coordinate_columns", "decimal", "markers", "bin_size")}
-    return smo.io.read(**sample.files, **options)
+    return sample.read(**options)
 
 
 def _for_modalities(args: Namespace, contents: Contents) -> Namespace:
@@ -101,17 +100,20 @@ def _for_modalities(args: Namespace, contents: Contents) -> Namespace:
 
 def _check(args: Namespace, parts: list[tuple[pd.DataFrame, Data]], panel: Panel) -> None:
     """Refuse what the fit, or the steps after it, would refuse."""
-    access.coordinates(parts[0][1], spatial_key := args.spatial_key or "spatial")
+    (columns, alone), spatial_key = parts[0], args.spatial_key or "spatial"
+    require_positions(alone, spatial_key)
+    for key in filter(None, [args.labels_key, args.batch_key, args.library_key]):
+        if key not in columns and ":" not in key and key not in access.obs_keys(alone):
+            remedy = "A table in the sheet's column labels_path can add it, with empty values where they are unknown."
+            raise not_found(key, "the sheet or the sample's obs", [*columns, *access.obs_keys(alone)], remedy)
     data = joined(args, parts, panel)
-    xy = access.coordinates(data, spatial_key)
-    if np.isnan(xy).all():
-        raise InputError("No cell has a position. Name a table of them in the sheet's column coordinates_path.")
     if not args.one_tissue:
-        require_one_frame(data, xy, access.categories(data, library_key(args)).codes, None)
+        require_one_frame(
+            data, access.coordinates(data, spatial_key), access.categories(data, library_key(args)).codes, None
+        )
     # The columns of the sheet are constant here, and are checked on all samples together.
     own = {
-        name: [key for key in getattr(args, name) or () if key not in parts[0][0]]
-        for name in ("covariates", "exposure")
+        name: [key for key in getattr(args, name) or () if key not in columns] for name in ("covariates", "exposure")
     }
     check_options(data, Namespace(**vars(args) | own | {"genome": None, "gtf": None, "motifs": None}))
     settings = Settings(Keys(spatial_key), args.preset, resolve_config(args.preset, None), args.seed)
