@@ -197,8 +197,8 @@ class _DriverTotals:
         low, high = self._ranges[1:] / np.where(self._ranges[0] > 0, self._ranges[0], np.inf)
         exposures = np.zeros((0, len(names.drivers))) if names.of_exposures else None
         drivers = Drivers(
-            list(names.drivers), exposures, pairs[:, 0], pairs[:, 1], self._degrees, low, high, self._multiplicity, self._form,
-            effect, np.sqrt(variance), log_pval, partial_r2,
+            list(names.drivers), exposures, pairs[:, 0], pairs[:, 1], self._degrees, low, high, self._multiplicity,
+            self._form, effect, np.sqrt(variance), log_pval, partial_r2,
         )  # fmt: skip
         return drivers.only(np.lexsort(pairs.T[::-1])), shared[np.lexsort(pairs.T[::-1])]
 

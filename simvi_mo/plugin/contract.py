@@ -29,7 +29,8 @@ class Modality(ABC):
     that hold JSON values, and what `fit` learns goes in `state`.
 
     `fit` sees an in-memory sample of the cells. The methods that take `adata` then see any chunk of cells, always
-    with the columns that `fit` saw, in that order. They must treat each row on its own and leave `adata` unchanged.
+    with the columns that `fit` saw, in that order. They run in threads, so they must leave the plugin and `adata`
+    unchanged, and must treat each row on its own.
     Only `fit` can rely on the annotations in ``var``.
 
     Parameters
