@@ -11,6 +11,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 from common import QUIET, command, folder, real, run_studies, show, yardstick
+from speed import timed
 
 import simvi_mo as smo
 from simvi_mo.cli import main
@@ -69,7 +70,29 @@ def large_sections(seeds):
 
 
 def many_sections(seeds):
-    show(case="200 x 2,500 cells", **_timed_run(sheet_of(200, 2500, seeds[0])))
+    sheet, found = sheet_of(200, 2500, seeds[0]), {}
+    show(case="200 x 2,500 cells", **_timed_run(sheet))
+    with timed(found, "read_samples"):
+        data = smo.io.read_samples(sheet)
+    with timed(found, "fit"):
+        smo.fit(data, config=QUIET)
+    with timed(found, "effects"):
+        called = smo.spatial_effects(data).table["call"] == "response"
+    truth = data.var["is_spatial"]
+    show(case="the same, joined in Python", **found, power=called[truth].mean(), false_calls=called[~truth].sum())
+
+
+def real_sections(seeds):
+    """Copies of the Xenium section side by side, whose 19 types and spill-over need more memory than simulations."""
+    one, path = real("xenium_breast"), folder("SIMVI_MO_SCRATCH") / "xenium" / "copies.h5ad"
+    copies = ad.concat([one] * 15, index_unique=".")
+    shifts = np.array([divmod(number, 4) for number in range(15)]) * np.ptp(one.obsm["spatial"], axis=0)
+    copies.obsm["spatial"] = copies.obsm["spatial"] + np.repeat(shifts, one.n_obs, axis=0)
+    smo.io.write(copies, path)
+    path.with_suffix(".csv").write_text("sample,path\ncopies,copies.h5ad\n")
+    with tempfile.TemporaryDirectory(dir=path.parent) as results:
+        options = ["--samples", path.with_suffix(".csv"), "-o", results, "--labels-key", "cell_type"]
+        show(case=f"{copies.n_obs:,} cells of Xenium", **command("-m", "simvi_mo", "run", *options))
 
 
 def _calls_in_bundles(samples, max_cells, scratch):
@@ -108,4 +131,4 @@ def agreement(seeds):
 
 
 if __name__ == "__main__":
-    run_studies([agreement, tenth, millions, large_sections, many_sections], 1)
+    run_studies([agreement, tenth, millions, large_sections, real_sections, many_sections], 1)
