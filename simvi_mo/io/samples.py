@@ -35,7 +35,8 @@ class Sample:
     line: int
 
     def read(self, **options: Any) -> Data:
-        return read(**options | self.files)
+        options |= self.files
+        return read(**options)
 
     @contextmanager
     def named_errors(self) -> Iterator[None]:
