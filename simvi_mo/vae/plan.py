@@ -9,7 +9,7 @@ import numpy as np
 
 from simvi_mo.config import Config
 
-#: The network does not grow with the cells, so beyond 20,000 of them it needs no more steps.
+#: The network does not grow with the cells, so beyond 20,000 of them further steps gain little.
 _AUTO_EPOCHS, _MIN_STEPS, _MAX_STEPS = 5, 200, 400
 _MAX_VALIDATION_CELLS = 2000
 #: Targets of more cells than hold this many values are not loaded.

@@ -39,7 +39,7 @@ def survey(args: Namespace, sample: Sample) -> Contents | str:
         with sample.named_errors():
             data = _read(args, sample)
             contents = Contents.of(data)
-            _check(_for_modalities(args, contents), [(sample.columns, data)], Panel.of({sample.name: contents}))
+            _check(_for_modalities(args, contents), sample.columns, data, Panel.of({sample.name: contents}))
     except InputError as error:
         return str(error)
     return contents
@@ -98,15 +98,15 @@ def _for_modalities(args: Namespace, contents: Contents) -> Namespace:
     return Namespace(**vars(args) | by_key | {"skip": [key for key in args.skip if key in keys], "niches": None})
 
 
-def _check(args: Namespace, parts: list[tuple[pd.DataFrame, Data]], panel: Panel) -> None:
+def _check(args: Namespace, columns: pd.DataFrame, alone: Data, panel: Panel) -> None:
     """Refuse what the fit, or the steps after it, would refuse."""
-    (columns, alone), spatial_key = parts[0], args.spatial_key or "spatial"
+    spatial_key = args.spatial_key or "spatial"
     require_positions(alone, spatial_key)
     for key in filter(None, [args.labels_key, args.batch_key, args.library_key]):
         if key not in columns and ":" not in key and key not in access.obs_keys(alone):
             remedy = "A table in the sheet's column labels_path can add it, with empty values where they are unknown."
             raise not_found(key, "the sheet or the sample's obs", [*columns, *access.obs_keys(alone)], remedy)
-    data = joined(args, parts, panel)
+    data = joined(args, [(columns, alone)], panel)
     if not args.one_tissue:
         require_one_frame(
             data, access.coordinates(data, spatial_key), access.categories(data, library_key(args)).codes, None
