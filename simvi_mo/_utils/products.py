@@ -6,6 +6,9 @@ Each function imports torch itself, so that tools which need none of them start 
 import numpy as np
 from scipy import sparse
 
+#: The values in a vector register. A sparse product is three times as slow unless its width is a multiple of this.
+_LANES = 8
+
 
 def product(left: np.ndarray | sparse.spmatrix, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """Give ``left @ right`` in float32. A dense `left` may be a transposed view or a stack, and may write to `out`."""
@@ -19,12 +22,37 @@ def product(left: np.ndarray | sparse.spmatrix, right: np.ndarray, out: np.ndarr
         torch.matmul(torch.from_numpy(_plain(left)), torch.from_numpy(_plain(right)), out=torch.from_numpy(result))
         return result
     left = left.tocsr()
-    parts = left.indices, np.require(right, np.float32, ["C", "W"]), left.indptr, _plain(left.data)
+    parts = left.indices, padded(right), left.indptr, _plain(left.data)
     columns, table, starts, weights = map(torch.from_numpy, parts)
     # This is a sparse product too, and faster than SciPy's or torch.sparse's.
     return torch.nn.functional.embedding_bag(
         columns, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
-    ).numpy()
+    ).numpy()[:, : shape[1]]
+
+
+def padded(values: np.ndarray) -> np.ndarray:
+    """Append as many columns of zeros as sparse products need to be fast."""
+    if not (extra := -values.shape[1] % _LANES):
+        return np.require(values, np.float32, ["C", "W"])
+    wider = np.zeros((len(values), values.shape[1] + extra), np.float32)
+    wider[:, :-extra] = values
+    return wider
+
+
+def subtract_product(values: np.ndarray, left: np.ndarray | sparse.spmatrix, right: np.ndarray) -> np.ndarray:
+    """Subtract ``left @ right`` from float32 `values` in place, and give them."""
+    import torch
+
+    if isinstance(left, np.ndarray):
+        torch.from_numpy(values).addmm_(torch.from_numpy(_plain(left)), torch.from_numpy(_plain(right)), alpha=-1)
+    else:
+        values -= product(left, right)
+    return values
+
+
+def for_products(matrix: sparse.csr_matrix) -> np.ndarray | sparse.csr_matrix:
+    """Give the matrix as an array if it is full enough for dense products to be the faster."""
+    return matrix.toarray() if matrix.nnz * _LANES >= np.prod(matrix.shape) else matrix
 
 
 def log1p(values: np.ndarray) -> np.ndarray:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +28,8 @@ _LATTICE_RATIO = 1.15
 _CHUNK = 8192
 #: Enough cells to tell a grid.
 _PROBED_CELLS = 10_000
+#: The last search is kept for up to this many cells, which takes 200 MB.
+_REMEMBERED_CELLS = 600_000
 
 
 @dataclass
@@ -102,6 +107,24 @@ def from_coordinates(
     Cells at one position are not linked: they are usually one cell listed twice, which would explain itself.
     """
     _require_sparse(n_neighbors, "Use a smaller n_neighbors.")
+    if len(xy) > _REMEMBERED_CELLS:
+        return _linked(xy, library, method, n_neighbors, radius)
+    as_bytes = np.asarray(xy, np.float64).tobytes(), np.asarray(library, np.int64).tobytes()
+    found = _last_linked(*as_bytes, xy.shape, method, n_neighbors, radius)
+    neighbours = copy(found)
+    neighbours.graph = found.graph.copy()  # it goes into the user's data
+    return neighbours
+
+
+@lru_cache(maxsize=1)
+def _last_linked(xy: bytes, library: bytes, shape: tuple[int, ...], *rule: Any) -> Neighbours:
+    """The fit, and each analysis after it, ask for the same neighbours."""
+    neighbours = _linked(np.frombuffer(xy).reshape(shape), np.frombuffer(library, np.int64), *rule)
+    neighbours.nearest.setflags(write=False)
+    return neighbours
+
+
+def _linked(xy: np.ndarray, library: np.ndarray, method: str, n_neighbors: int, radius: float | None) -> Neighbours:
     nearest = np.full((len(xy), SHELLS[-1]), -1, np.int32)
 
     def link(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

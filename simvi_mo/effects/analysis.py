@@ -119,7 +119,11 @@ class BlockAnalysis(ABC):
         values = values[: len(self.cohort.predictors)]
         has_gaps = any(block.residuals.observed is not None for block in blocks)
         observed = np.isfinite(values).astype(np.float32) if has_gaps else None
-        residuals = np.vstack([block.residuals.values for block in blocks])
+        gapped = np.flatnonzero(sum(block.found["n_cells"] for block in blocks) < len(values)).tolist()
+        gaps = {at: np.packbits(np.isfinite(values[:, at])) for at in gapped}
+        moments = _moments(values, observed)
+        # A fresh array of this size costs more than several passes over it.
+        residuals = np.concatenate([block.residuals.values for block in blocks], out=values)
         by_feature, effects = self._on_treatment(residuals, observed, weight)
         patterns: Followers = {}
         for block in blocks:
@@ -127,11 +131,9 @@ class BlockAnalysis(ABC):
             patterns |= {(block.code, number): each for number, each in self.add_patterns(block, own).items()}
             block.found |= _shares(block, own, self.retest)
 
-        by_feature |= {"pooled": pooled} | _moments(values, observed)
+        by_feature |= {"pooled": pooled} | moments
         by_type = {name: np.stack([block.found[name] for block in blocks]) for name in blocks[0].found}
         by_pair = {name: np.vstack([block.drivers[name] for block in blocks]) for name in blocks[0].drivers}
-        gapped = np.flatnonzero(by_type["n_cells"].sum(0) < len(values)).tolist()
-        gaps = {at: np.packbits(np.isfinite(values[:, at])) for at in gapped}
         return Findings(by_feature, by_type, by_pair, patterns, gaps)
 
     def _prepared(self, code: int, values: np.ndarray, senders: Senders | None) -> TypeBlock:
@@ -147,16 +149,18 @@ class BlockAnalysis(ABC):
     def _on_treatment(
         self, residuals: np.ndarray, observed: np.ndarray | None, weight: np.ndarray
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Give the slopes for intervals and the shrunk coefficients, and the cells' effects from the latter."""
+        """Give the slopes for intervals and the shrunk coefficients, and the effects, in place of the `residuals`."""
         design, problem = self.design, self.cohort.problem
         fit = design.least_squares(residuals, observed)
         variance = fit.variance * design.dependence(residuals, observed, fit.slopes)
-        coefficients, effects = design.shrunk(residuals, observed, fit, self._inflation, problem.n_leading)
-        effects *= weight if observed is None else weight * observed
+        shrunk = design.shrunk(residuals, observed, fit, self._inflation, problem.n_leading)
+        effects = design.effects(shrunk, weight, out=residuals)
+        if observed is not None:
+            effects *= observed
         found = {
             "slopes": design.rotation @ fit.slopes,
             "variance": variance / problem.direction_scale.min() ** 2,
-            "coefficients": coefficients * weight,
+            "coefficients": design.coefficients(shrunk) * weight,
         }
         return {name: each.astype(np.float32) for name, each in found.items()}, effects
 
@@ -187,9 +191,9 @@ def _shares(
 
 
 def _moments(values: np.ndarray, observed: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Give each feature's mean, and its sum of squares about that."""
+    """Give each feature's mean, and its sum of squares about that. The `values` are overwritten."""
     if observed is None:
-        centred = values - (mean := values.mean(0, np.float64).astype(np.float32))
+        centred = np.subtract(values, mean := values.mean(0, np.float64).astype(np.float32), out=values)
     else:
         centred = np.nan_to_num(values - (mean := np.nansum(values, 0) / observed.sum(0).clip(1)))
     return {"mean": mean, "total": column_dots(centred, centred)}

@@ -7,7 +7,8 @@ from scipy import sparse, special
 
 from simvi_mo._utils.arrays import gram
 from simvi_mo._utils.matrices import Matrix
-from simvi_mo._utils.products import product
+from simvi_mo._utils.products import for_products, padded, product, subtract_product
+from simvi_mo._utils.threads import cached
 from simvi_mo.effects.nuisance import Nuisance
 
 #: Enough for the smooth part of a ridge fit, which is all that noise leaves.
@@ -44,8 +45,9 @@ class Kernel:
             )
             leverage += by_stratum[nuisance.strata]
         self.products, self._overlap = _in_precision(products, np.float32), _in_precision(overlap, np.float32)
-        self._by_stratum = self._overlap.T.tocsr()
+        self._overlap, self._by_stratum = for_products(self._overlap), for_products(self._overlap.T.tocsr())
         self._mass = np.asarray(_with_values(products, np.abs(self.products.data)).sum(1))
+        self._beside_mass = sparse.diags(self._mass[:, 0], format="csr") - self.products
         self.trace = max(leverage.sum() - by_covariates, 0)
         self.trace_of_square, self._trace_of_cube = _traces(products, overlap)
 
@@ -60,6 +62,10 @@ class Kernel:
     def testable(self) -> bool:
         """Whether pairs of different cells hold a part of the kernel that rounding error cannot."""
         return bool(self.trace > 1e-6 and self._by_pairs > 0.05 * self.trace_of_square)
+
+    @cached
+    def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.linalg.eigh(self.products.toarray())
 
     def pvalues(self, excess: np.ndarray, skewness: np.ndarray, crowding: np.ndarray | float = 1.0) -> np.ndarray:
         """Refer the sum over pairs of different cells to the chi-square distribution with its first three moments.
@@ -77,19 +83,18 @@ class Kernel:
         """Give the posterior mean coefficients under the prior variance that `excess` implies, and their degrees."""
         penalty = (self._by_pairs / np.maximum(excess, 1e-9 * self.trace)).astype(np.float32)
         if isinstance(self.by_column, np.ndarray):
-            variance, axes = np.linalg.eigh(self.products.toarray())
+            variance, axes = self._spectrum
             shrinkage = 1 / (variance.clip(0)[:, None] + penalty)
             return (axes @ (axes.T @ projection * shrinkage)).astype(np.float32), variance @ shrinkage
         # Jacobi sweeps with row sums for the diagonal, which converge, and fastest on the smoothest patterns.
-        step = 1 / (self._mass + penalty)
-        coefficients = step * projection
-        start, kept = coefficients.copy(), 1 - step * penalty
+        step, target = padded(1 / (self._mass + penalty)), padded(projection)
+        coefficients = step * target
         for _ in range(_SWEEPS):
-            explained = product(self.products, coefficients)
-            explained -= product(self._overlap, product(self._by_stratum, coefficients))
-            explained *= step
-            coefficients *= kept
-            coefficients += np.subtract(start, explained, out=explained)
+            rest = product(self._beside_mass, coefficients)
+            subtract_product(rest, self._overlap, -product(self._by_stratum, coefficients))
+            rest += target
+            np.multiply(rest, step, out=coefficients)
+        coefficients = coefficients[:, : len(penalty)]
         # A Gaussian kernel in a plane has eigenvalues that fall geometrically from this one.
         largest = 2 * self.trace_of_square / self.trace
         return coefficients, np.minimum(self.trace / largest * np.log1p(largest / penalty), len(coefficients))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from simvi_mo._utils.arrays import by_level, column_dots, cross, gram, indicator, levels, whitener
-from simvi_mo._utils.products import product
+from simvi_mo._utils.products import product, subtract_product
 from simvi_mo._utils.threads import cached
 from simvi_mo.effects.predictors import Predictors
 
@@ -91,8 +91,7 @@ class Nuisance:
     def projected(self, values: np.ndarray) -> np.ndarray:
         """Give residuals that are exactly orthogonal to strata and covariates."""
         residuals = self.centred(values)
-        residuals -= product(self.axes, product(self.axes.T, residuals))
-        return residuals
+        return subtract_product(residuals, self.axes, product(self.axes.T, residuals))
 
     @cached
     def strata_axes(self) -> sparse.csr_matrix:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from simvi_mo._utils.arrays import by_level, column_dots, gram, levels, pseudo_inverse
-from simvi_mo._utils.products import product
+from simvi_mo._utils.arrays import by_level, chunks, column_dots, gram, levels, pseudo_inverse
+from simvi_mo._utils.products import product, subtract_product
 from simvi_mo.effects.basis import Basis
 
 #: Shrinkage stops here, so that a weak effect keeps its pattern.
@@ -17,6 +17,8 @@ _LEAST_KEPT = 0.02
 _LEAST_SPREAD = 0.3
 #: Dependence between neighbours is measured along this many directions; more would add cost and little precision.
 _CLUSTERED_DIRECTIONS = 4
+#: Rows of a block whose working copies stay in the processor's cache.
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,15 @@ class ClassSlopes:
     variance: np.ndarray
     #: The same, had the slopes explained nothing.
     noise: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ShrunkSlopes:
+    """A cell's slopes are its class's, plus `direction` times its moderators' sum. Features are on the last axis."""
+
+    by_class: np.ndarray
+    direction: np.ndarray
+    by_moderator: np.ndarray
 
 
 class TreatmentDesign:
@@ -47,9 +58,16 @@ class TreatmentDesign:
         self.inverses = np.stack([pseudo_inverse(products, 1e-5) for products in self.grams])
         self._ranks = np.rint(np.einsum("cjk,cjk->c", self.grams, self.inverses))[:, None]
         clustered = self.directions[:, np.flatnonzero(self.rotation.diagonal() > 0)[:_CLUSTERED_DIRECTIONS]]
-        self._by_block = by_level(clustered, blocks).T.tocsr()
+        in_blocks = by_level(clustered, blocks)
+        #: Short runs of rows, each with the number of its class.
+        self._runs = [
+            (at, slice(rows.start + run.start, rows.start + run.stop))
+            for at, (_, rows) in enumerate(self._classes)
+            for run in chunks(rows.stop - rows.start, _ROWS_AT_ONCE)
+        ]
+        self._by_block = [in_blocks[rows].T.tocsr() for _, rows in self._runs]
         self._clustered_squares = np.square(clustered).sum(1)
-        self._block_leverage = np.asarray(self._by_block.power(2).sum(1)).clip(0, 0.99)
+        self._block_leverage = np.asarray(in_blocks.power(2).sum(0)).T.clip(0, 0.99)
 
     def least_squares(self, residuals: np.ndarray, observed: np.ndarray | None) -> ClassSlopes:
         """`residuals` are 0 where `observed` is."""
@@ -74,19 +92,14 @@ class TreatmentDesign:
 
     def dependence(self, residuals: np.ndarray, observed: np.ndarray | None, slopes: np.ndarray) -> np.ndarray:
         """Give the factor, at least 1, by which the errors that `slopes` leave are clustered in blocks of tissue."""
-        errors = self.explained(slopes)
-        errors -= residuals
-        if observed is not None:
-            errors *= observed
-        by_block = (np.square(product(self._by_block, errors)) / (1 - self._block_leverage)).sum(0)
-        return np.maximum(by_block / (self._clustered_squares @ np.square(errors, out=errors) + 1e-30), 1)
-
-    def explained(self, slopes: np.ndarray) -> np.ndarray:
-        """Give cells × features from classes × directions × features."""
-        fitted = np.empty((len(self.directions), slopes.shape[2]), np.float32)
-        for own, (_, rows) in zip(slopes.astype(np.float32), self._classes, strict=True):
-            product(self.directions[rows], own, out=fitted[rows])
-        return fitted
+        sums, squares = np.float32(0), np.float32(1e-30)
+        for (at, rows), by_block in zip(self._runs, self._by_block, strict=True):
+            errors = subtract_product(residuals[rows].copy(), self.directions[rows], slopes[at])
+            if observed is not None:
+                errors *= observed[rows]
+            sums += product(by_block, errors)
+            squares += self._clustered_squares[rows] @ np.square(errors, out=errors)
+        return np.maximum((np.square(sums) / (1 - self._block_leverage)).sum(0) / squares, 1)
 
     def shrunk(
         self,
@@ -95,9 +108,8 @@ class TreatmentDesign:
         fit: ClassSlopes,
         inflation: np.ndarray,
         n_leading: int,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Fit one direction with a size per class and moderator, then what clearly remains. Give the `Basis`'s
-        coefficients and the cells' effects.
+    ) -> ShrunkSlopes:
+        """Fit one direction with a size per class and moderator, then what clearly remains.
 
         Slopes are pooled in units of each class's noise, times its `inflation`: a gene barely expressed in a class
         barely responds there.
@@ -108,19 +120,33 @@ class TreatmentDesign:
         direction, sizes = _one_direction(scores, self.grams, n_leading)
         slopes = sizes[:, None] * direction
         slopes = (slopes + _remainder(scores - self.grams @ slopes, self.grams)) * spread
-        effects, moderators = self.explained(slopes), self.basis.moderators
 
-        along, left = product(self.directions, direction), residuals - effects
-        if observed is not None:
-            along *= observed
-        products = product(moderators.T, np.multiply(left, along, out=left))
-        information = product(np.square(moderators.T), np.square(along, out=left))
+        moderators = self.basis.moderators
+        products, information = np.zeros((2, moderators.shape[1], residuals.shape[1]))
+        for at, rows in self._runs:
+            along = product(self.directions[rows], direction)
+            if observed is not None:
+                along *= observed[rows]
+            left = subtract_product(residuals[rows].copy(), self.directions[rows], slopes[at])
+            products += product(moderators[rows].T, np.multiply(left, along, out=left))
+            information += product(np.square(moderators[rows].T), np.square(along, out=along))
         overall = np.einsum("cjj,cg->g", self.grams, noise) / np.einsum("cjj->", self.grams)
         by_moderator = products / (information + 1e-12)
         by_moderator *= _kept((by_moderator * products).sum(0) / overall, 1.5 * len(products))
-        along *= product(moderators, by_moderator)
-        effects += along
-        return self.rotation @ np.concatenate([slopes, by_moderator[:, None] * direction]), effects
+        return ShrunkSlopes(slopes, direction, by_moderator)
+
+    def coefficients(self, fit: ShrunkSlopes) -> np.ndarray:
+        """Give those of the `Basis`."""
+        return self.rotation @ np.concatenate([fit.by_class, fit.by_moderator[:, None] * fit.direction])
+
+    def effects(self, fit: ShrunkSlopes, weight: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Write cells × features, times each feature's `weight`, to `out`."""
+        direction, opposite = fit.direction * weight, fit.by_class * -weight
+        for at, rows in self._runs:
+            along = product(self.directions[rows], direction)
+            np.multiply(along, product(self.basis.moderators[rows], fit.by_moderator), out=out[rows])
+            subtract_product(out[rows], self.directions[rows], opposite[at])
+        return out
 
 
 def _kept(chi_square: np.ndarray, degrees: float | np.ndarray) -> np.ndarray:
