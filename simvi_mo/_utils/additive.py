@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from simvi_mo._utils.products import expm1, log1p
+from simvi_mo._utils.products import at_least, expm1, log1p
 from simvi_mo.errors import PluginError
 
 _LINKS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], Callable[[np.ndarray], np.ndarray]]] = {
     "identity": (np.positive, np.positive),
-    "log1p": (lambda levels: log1p(levels.clip(0)), expm1),
+    "log1p": (lambda levels: log1p(at_least(levels, 0)), expm1),
     "arcsinh": (np.arcsinh, np.sinh),
 }
 

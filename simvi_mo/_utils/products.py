@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 #: The values in a vector register. A sparse product is three times as slow unless its width is a multiple of this.
-_LANES = 8
+LANES = 8
 
 
 def product(left: np.ndarray | sparse.spmatrix, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -32,7 +32,7 @@ def product(left: np.ndarray | sparse.spmatrix, right: np.ndarray, out: np.ndarr
 
 def padded(values: np.ndarray) -> np.ndarray:
     """Append as many columns of zeros as sparse products need to be fast."""
-    if not (extra := -values.shape[1] % _LANES):
+    if not (extra := -values.shape[1] % LANES):
         return np.require(values, np.float32, ["C", "W"])
     wider = np.zeros((len(values), values.shape[1] + extra), np.float32)
     wider[:, :-extra] = values
@@ -52,7 +52,7 @@ def subtract_product(values: np.ndarray, left: np.ndarray | sparse.spmatrix, rig
 
 def for_products(matrix: sparse.csr_matrix) -> np.ndarray | sparse.csr_matrix:
     """Give the matrix as an array if it is full enough for dense products to be the faster."""
-    return matrix.toarray() if matrix.nnz * _LANES >= np.prod(matrix.shape) else matrix
+    return matrix.toarray() if matrix.nnz * LANES >= np.prod(matrix.shape) else matrix
 
 
 def log1p(values: np.ndarray) -> np.ndarray:
@@ -67,6 +67,20 @@ def expm1(values: np.ndarray) -> np.ndarray:
     import torch
 
     return torch.from_numpy(_plain(values)).expm1().numpy()
+
+
+def normal_tail(values: np.ndarray) -> np.ndarray:
+    """Give the chance that a standard normal variable exceeds `values`, in float32."""
+    import torch
+
+    return torch.from_numpy(_plain(values * 0.5**0.5)).erfc_().mul_(0.5).numpy()
+
+
+def at_least(values: np.ndarray, floor: float) -> np.ndarray:
+    """Give ``maximum(values, floor)`` in float32."""
+    import torch
+
+    return torch.from_numpy(_plain(values)).clamp_min(floor).numpy()
 
 
 def _plain(values: np.ndarray) -> np.ndarray:

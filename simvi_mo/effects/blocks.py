@@ -11,6 +11,7 @@ import numpy as np
 
 from simvi_mo._utils.arrays import chunks
 from simvi_mo._utils.matrices import dense
+from simvi_mo._utils.products import LANES
 from simvi_mo._utils.progress import progress
 from simvi_mo._utils.threads import all_in_threads, in_threads
 from simvi_mo.effects.outcome import Chunk, Outcome
@@ -18,8 +19,8 @@ from simvi_mo.effects.outcome import Chunk, Outcome
 Result = TypeVar("Result")
 #: Stored values held from one reading of the outcome: about 0.6 GB if they are sparse.
 _VALUES_PER_PANEL = 80_000_000
-#: Values in one block. Narrower blocks than the least width waste most of a sparse product on its indices.
-_VALUES_PER_BLOCK, _MIN_WIDTH, _MAX_WIDTH = 8_000_000, 8, 256
+#: Values and features in one block. Narrow blocks waste their time on indices and calls, and wide ones on the cache.
+_VALUES_PER_BLOCK, _MAX_WIDTH = 16_000_000, 256
 #: A block of fewer values is mostly overhead, so none is made smaller merely to share the work out.
 _LEAST_SHARED = 1_000_000
 #: Values in all the blocks under way, each of which needs about ten working copies.
@@ -29,10 +30,10 @@ _VALUES_AT_ONCE = 64_000_000
 def map_blocks(work: Callable[[np.ndarray], Result], outcome: Outcome, label: str) -> Iterator[tuple[slice, Result]]:
     """Yield each block's columns and what `work` gives for its values, which it may change. Blocks run in threads."""
     n_cells, n_features = len(outcome.measured), len(outcome.features)
-    width = int(np.clip(_VALUES_PER_BLOCK // n_cells, _MIN_WIDTH, _MAX_WIDTH))
-    narrowest = _LEAST_SHARED // n_cells + 1
+    widest = np.clip(_VALUES_PER_BLOCK // n_cells, LANES, _MAX_WIDTH)
     # Equal blocks, in a number that two or four threads finish together.
-    width = min(width, max(ceil(n_features / (4 * ceil(n_features / (4 * width)))), narrowest))
+    equal = max(n_features / (4 * ceil(n_features / (4 * widest))), _LEAST_SHARED / n_cells)
+    width = LANES * ceil(min(widest, equal) / LANES)
     most = max(_VALUES_AT_ONCE // (width * n_cells), 1)
 
     def run(panel: list[Chunk], columns: slice) -> Result:
@@ -55,7 +56,8 @@ def map_blocks(work: Callable[[np.ndarray], Result], outcome: Outcome, label: st
 
 def _read_panel(outcome: Outcome, columns: np.ndarray, width: int) -> list[Chunk]:
     """Read as many of the first `columns` as fit, in whole blocks, going by how full the first cells are."""
-    if len(columns) * len(outcome.measured) > _VALUES_PER_PANEL:
+    fits_dense = len(columns) * len(outcome.measured) <= _VALUES_PER_PANEL
+    if not fits_dense:
         _, first = next(chunk for chunk in outcome.stream(columns, None) if len(chunk[0]))
         filled = np.ones(len(columns)) if isinstance(first, np.ndarray) else first.getnnz(0) / first.shape[0]
         n_fitting = int(np.searchsorted(filled.cumsum() * len(outcome.measured), _VALUES_PER_PANEL, "right"))
@@ -63,8 +65,9 @@ def _read_panel(outcome: Outcome, columns: np.ndarray, width: int) -> list[Chunk
     panel = list(outcome.stream(columns, None))
 
     def by_columns(at: int) -> None:
+        """Store a chunk so that a few columns are quick to take."""
         cells, part = panel[at]
-        panel[at] = cells, part if isinstance(part, np.ndarray) else part.tocsc()
+        panel[at] = cells, dense(part) if fits_dense or isinstance(part, np.ndarray) else part.tocsc()
 
     all_in_threads(by_columns, range(len(panel)))
     return panel

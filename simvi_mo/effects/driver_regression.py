@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from simvi_mo._utils.arrays import chunks, column_dots, cross, demean, indicator, levels
-from simvi_mo._utils.products import log1p, product
+from simvi_mo._utils.products import normal_tail, product
 from simvi_mo.effects.bands import Bands, band_products, band_squares
 from simvi_mo.effects.cell_type import CellType, Residuals
 from simvi_mo.effects.evidence import AMBIENT_ERROR, SPILL_ERROR
@@ -107,22 +107,22 @@ class DriverRegression:
         self._bands = bands = Bands(position, piece)
         largest = np.argsort(-nuisance.sizes, kind="stable")[:_MODELLED_STRATA]
         borders = orthonormal(demean(indicator(nuisance.strata)[:, largest].toarray(), piece))
-        self._terms = bands.split(self.columns)
-        self._covariates = bands.split(np.hstack([borders, nuisance.axes]))
-        modelled = band_squares(self._covariates)[:, : borders.shape[1]].sum(1)
+        #: The terms and then the covariates, by band.
+        self._design = bands.split(np.hstack([self.columns, borders, nuisance.axes]))
+        among, n_terms = band_products(self._design, self._design), len(squares)
+        self._among_terms, self._terms_with_covariates = among[:, :n_terms, :n_terms], among[:, n_terms:, :n_terms]
+        covariates_by_band, own_squares = among[:, n_terms:, n_terms:], among.diagonal(0, 1, 2)
+        modelled = own_squares[:, n_terms : n_terms + borders.shape[1]].sum(1)
         dimensions = (bands.dimensions - bands.shares(nuisance.strata_axes) + modelled).clip(0)
 
         variance, log_prior = _spectra(bands.sizes)
         self._weights = (1 / variance).astype(np.float32)
-        covariates_by_band = band_products(self._covariates, self._covariates)
         scales, axes = np.linalg.eigh(np.tensordot(1 / variance, covariates_by_band, 1))
         scales = scales.clip(1e-12)
         self._whitening = (axes / np.sqrt(scales)[:, None]).transpose(0, 2, 1).astype(np.float32)
         self._log_prior = log_prior - (np.log(variance) @ dimensions + np.log(scales).sum(1)) / 2
-        self._among_terms = band_products(self._terms, self._terms)
-        self._terms_with_covariates = band_products(self._covariates, self._terms)
         self._by_covariates = self._whitened(self._terms_with_covariates)
-        by_band = band_squares(self._terms) + np.float32(1e-30)
+        by_band = own_squares[:, :n_terms] + np.float32(1e-30)
         whole = self._weights @ by_band
         self._information = whole - np.square(self._by_covariates).sum(1)
         self._least_information = (_ROUNDING * whole + 1e-17)[:, :, None]
@@ -165,7 +165,8 @@ class DriverRegression:
     def _sums(self, residuals: Residuals) -> _Sums:
         values, observed, columns = residuals.values, residuals.observed, self.columns
         parts = self._bands.split(values)
-        with_terms, squares = band_products(self._terms, parts), band_squares(parts)
+        with_terms, with_covariates = np.split(band_products(self._design, parts), [columns.shape[1]], 1)
+        squares = band_squares(parts)
         slopes, total, column_squares = with_terms.sum(0), squares.sum(0) + 1e-30, np.square(columns)
         # Sparse counts vary most where they are highest, so errors are weighed by where they fall (White 1980).
         weighed = product(column_squares.T, np.square(values))
@@ -181,7 +182,7 @@ class DriverRegression:
             counts = (self._nuisance.members @ observed).clip(1)
             for (_, rows), count in zip(levels(self._nuisance.strata), counts, strict=True):
                 coverage -= np.square(columns[rows].T @ observed[rows]) / count
-        return _Sums(with_terms, band_products(self._covariates, parts), squares, inflation, misfit, coverage)
+        return _Sums(with_terms, with_covariates, squares, inflation, misfit, coverage)
 
     def _fit(self, sums: _Sums, held: np.ndarray) -> DriverFits:
         """`held` is terms × features."""
@@ -279,26 +280,25 @@ def _posterior(
     information: np.ndarray, scores: np.ndarray, squares: np.ndarray, log_prior: np.ndarray, degrees: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the spectra's relative weights by restricted likelihood, and the log of their sum."""
+    import torch  # whose logarithms and clamps are several times as fast as NumPy's
+
     base = log_prior - degrees / 2 * np.log(squares, dtype=np.float64)
+    given = information, scores, -1 / squares[:, None], (base - base.max(0))[:, None]
+    about, products, by_squares, prior = (torch.as_tensor(each, dtype=torch.float32) for each in given)
     # In place, as this is where most of the time goes.
-    weights = np.square(scores)
-    weights /= information
-    weights /= -squares[:, None]
-    weights = log1p(np.maximum(weights, 1e-6 - 1, out=weights))
-    weights *= -degrees / 2
-    weights -= np.log(information) / 2
-    weights += (base - base.max(0)).astype(np.float32)[:, None]
-    weights -= (highest := weights.max(0))
+    weights = products.square().div_(about).mul_(by_squares).clamp_min_(1e-6 - 1).log1p_()
+    torch.add(prior, weights, alpha=-degrees / 2, out=weights).sub_(about.log(), alpha=0.5)
+    highest = weights.amax(0)
     # The floor avoids subnormal numbers, which are slow.
-    np.exp(np.maximum(weights, -60, out=weights), out=weights)
-    return weights, highest + np.log(weights.sum(0))
+    weights.sub_(highest).clamp_min_(-60).exp_()
+    return weights.numpy(), (highest + weights.sum(0).log()).numpy()
 
 
 def _mixture(weights: np.ndarray, slopes: np.ndarray, variances: np.ndarray, degrees: int) -> tuple[np.ndarray, ...]:
     """Give the mean, standard deviation and two-sided tail beyond zero of a mixture of normal distributions."""
     mean = (weights * slopes).sum(0)
     error = np.sqrt((weights * (variances + np.square(slopes - mean))).sum(0))
-    tail = (weights * special.ndtr(-np.sign(mean) * slopes / np.sqrt(variances))).sum(0)
+    tail = (weights * normal_tail(np.sign(mean) * slopes / np.sqrt(variances))).sum(0)
     # Never below Student's tail, which the interval uses. Wallace's (1959) transform is ten times as fast as it.
     normal = np.sqrt((degrees - 0.5) * np.log1p(np.square(mean / error, dtype=np.float64) / degrees))
     return mean, error, 2 * np.maximum(tail, special.ndtr(-normal)).clip(1e-300, 0.4999)

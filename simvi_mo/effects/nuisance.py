@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from simvi_mo._utils.arrays import by_level, column_dots, cross, gram, indicator, levels, whitener
-from simvi_mo._utils.products import product, subtract_product
+from simvi_mo._utils.products import for_products, product, subtract_product
 from simvi_mo._utils.threads import cached
 from simvi_mo.effects.predictors import Predictors
 
@@ -27,6 +27,7 @@ class Nuisance:
         self.strata, self.fold = cross(predictors.strata), cross(predictors.fold)
         self.sizes = np.bincount(self.strata)
         self.members = indicator(self.strata).T.tocsr()
+        self._summing = for_products(self.members)
         technical = predictors.technical.clip(-_MAX_DEPTH, _MAX_DEPTH)
         curves = (
             indicator(cross(predictors.classes)).toarray()[:, :, None] * np.hstack([technical, technical**2])[:, None]
@@ -49,14 +50,14 @@ class Nuisance:
         self.degrees = len(raw) - len(self.sizes) - self.axes.shape[1]
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        means = self.members @ values / self.sizes[:, None].astype(values.dtype)
-        return values - (means if len(means) == 1 else means[self.strata])
+        means = product(self._summing, values) / self.sizes[:, None].astype(np.float32)
+        return np.subtract(values, means if len(means) == 1 else means[self.strata], dtype=np.float32)
 
     def residualise(self, values: np.ndarray, learner: Any = None, observed: np.ndarray | None = None) -> np.ndarray:
         """Give cross-fitted residuals, by least squares or by a scikit-learn regressor; 0 where not `observed`."""
         if observed is not None:
             return self.residualise(self._without_gaps(values, observed), learner) * observed
-        residuals = self.centred(values).astype(np.float32, copy=False)
+        residuals = self.centred(values)
         if learner is not None:
             from sklearn.model_selection import PredefinedSplit, cross_val_predict
 

@@ -74,14 +74,14 @@ def fit_patterns(
     chosen = np.flatnonzero(tested & (_joined(evidence, sources) < 10 * EVEN_ODDS))
     if not len(chosen):
         return {}
-    rest = residuals.of(chosen, effects[:, chosen])
+    rest = residuals.of(chosen, before := effects.take(chosen, 1))
     evidence = gather_evidence(cell_type, rest)
     fits, ridges = np.zeros((len(chosen), len(sources), len(effects)), np.float32), []
     cost, gains = np.full(fits.shape[:2], np.inf), np.zeros(fits.shape[:2])
     for index, at in enumerate(sources):
         kernel, used = cell_type.sources[at].kernel, np.flatnonzero(evidence.by_source[at] < 10 * EVEN_ODDS)
         coefficients, degrees = kernel.ridge(evidence.projections[at][:, used], evidence.excess[at, used])
-        fits[used, index] = cell_type.nuisance.centred(kernel.by_column.T @ coefficients).T
+        fits[used, index] = cell_type.nuisance.centred(product(kernel.by_column.T, coefficients)).T
         gains[used, index] = column_dots(coefficients, evidence.projections[at][:, used])
         # One more degree, for the prior variance that was estimated too.
         cost[used, index] = (degrees + 1) * evidence.variance[used]
@@ -91,7 +91,7 @@ def fit_patterns(
         gains = (fits @ evidence.standardised.T[:, :, None])[:, :, 0]
     weights = _stack(product(fits, fits.transpose(0, 2, 1)), gains - cost)
     weights = (weights * (evidence.unit / (1 + _joined(evidence, sources) / EVEN_ODDS))[:, None]).astype(np.float32)
-    effects[:, chosen] += (weights[:, None] @ fits)[:, 0].T
+    effects[:, chosen] = before + product(weights[:, None], fits)[:, 0].T
     found = {}
     for at, weight, (used, coefficients) in zip(sources, weights.T, ridges, strict=True):
         if (kept := weight[used] > 0).any():
@@ -105,9 +105,10 @@ def _joined(evidence: Evidence, sources: list[int]) -> np.ndarray:
 
 def _stack(products: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Minimise wᵀ P w − 2 gᵀ w over w ≥ 0 for each feature, by coordinate descent."""
-    weights = np.zeros(gains.shape)
+    diagonal = products.diagonal(0, 1, 2) + 1e-30
+    others = (products * (1 - np.eye(gains.shape[1])) / diagonal[:, :, None]).transpose(1, 2, 0).copy()
+    alone, weights = (gains / diagonal).T, np.zeros(gains.shape[::-1])
     for _ in range(_STACKING_SWEEPS):
-        for at in range(gains.shape[1]):
-            step = (gains[:, at] - np.einsum("gk,gk->g", products[:, at], weights)) / (products[:, at, at] + 1e-30)
-            weights[:, at] = np.maximum(weights[:, at] + step, 0)
-    return weights
+        for at, overlap in enumerate(others):
+            np.maximum(alone[at] - column_dots(overlap, weights), 0, out=weights[at])
+    return weights.T

@@ -24,8 +24,8 @@ MAX_SHARE = 0.8
 MAX_RELATIVE_RATE = 3
 #: Two touching cells each give to the other, and about half of a cell's variance is in what it gives.
 CONTACT_SLOPE = 1
-#: A few rates need no more cells than these.
-_FITTED_CELLS = 20_000
+#: A few rates need no more cells than these. Each feature is another draw of them, so a wide panel needs half as many.
+_FITTED_CELLS, _WIDE_PANEL = 20_000, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,8 @@ class SpillOver:
         if outcome.additive is None or geometry.lattice or not kind.any():
             return None
         routes, rows = Routes(geometry, kind, outcome.additive.size), np.arange(len(predictors))
-        fitted = subsample(rows, _FITTED_CELLS, seed)
+        width = np.clip(len((outcome.whole or outcome).features) / _WIDE_PANEL, 1, 2)
+        fitted = subsample(rows, int(_FITTED_CELLS / width), seed)
         if not (rates := estimate_rates(outcome, routes, fitted, predictors[fitted]).astype(np.float32)).any():
             return None
 
