@@ -15,6 +15,7 @@ from speed import timed
 
 import simvi_mo as smo
 from simvi_mo.cli import main
+from simvi_mo.cli.cohort.plan import MAX_CELLS
 
 GENES = [f"gene{number}" for number in range(300)]
 
@@ -113,12 +114,13 @@ def _calls_in_bundles(samples, max_cells, scratch):
 
 
 def agreement(seeds):
-    """With bundles far smaller than the real bound, which is the harder case."""
+    """First with bundles far smaller than the real bound, which is the harder case."""
     xenium = real("xenium_breast")
     quarter = pd.qcut(xenium.obsm["spatial"][:, 0], 4, labels=False)
     cases = {
         "Xenium in four strips": ({f"strip{at}": xenium[quarter == at].copy() for at in range(4)}, 4500),
         "8 x 6,000 simulated cells": ({f"section{at}": section(seeds[0], at, 6000) for at in range(8)}, 12_000),
+        "200 x 2,500 simulated cells": ({f"section{at}": section(seeds[0], at, 2500) for at in range(200)}, MAX_CELLS),
     }
     for case, (samples, max_cells) in cases.items():
         with tempfile.TemporaryDirectory() as scratch:

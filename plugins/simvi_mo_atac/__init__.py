@@ -60,7 +60,7 @@ class ATAC(Modality):
         median_total, centred = float(np.median(totals[totals > 0])), scores - scores.mean(0)
         # Sums over cells of each peak's scaled count, and of its products with the components.
         weighted = np.column_stack([np.ones(len(totals)), centred]) * median_total / np.maximum(totals, 1e-6)[:, None]
-        sums = counts.T @ weighted.astype(np.float32)
+        sums = project(counts.T, weighted)
         variance = (loadings @ (centred.T @ centred) * loadings).sum(1)
         self.state = {
             "median_total": median_total,

@@ -29,6 +29,8 @@ from simvi_mo.plugin.lifecycle import PluginDescription, fit_modality
 _MIN_AVERAGED, _MAX_AVERAGED, _AVERAGED_VALUES = 50, 300, 5_000_000
 #: Of the usual size, as each thread holds a few chunks.
 _CHUNK_SIZE = 0.25
+#: A chunk also has a cost for each feature. From this many, only chunks of the usual size repay it.
+_MANY_FEATURES = 150_000
 _GAPS = "unmeasured"
 Result = TypeVar("Result")
 
@@ -98,7 +100,8 @@ class Measurements:
 
     def map(self, work: Callable[[Any, AnnData], Result], rows: np.ndarray | None = None) -> Iterator[Result]:
         """Yield ``work(rows, chunk)`` for each chunk of all rows, or of some. The chunks run in threads."""
-        spans = row_slices(self.n_rows if rows is None else len(rows), self.values_per_row, _CHUNK_SIZE)
+        size = np.clip(len(self._features) / _MANY_FEATURES, _CHUNK_SIZE, 1)
+        spans = row_slices(self.n_rows if rows is None else len(rows), self.values_per_row, size)
         return in_threads(
             lambda own: work(own, self.read(own)), (span if rows is None else rows[span] for span in spans)
         )

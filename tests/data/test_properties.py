@@ -105,3 +105,18 @@ def test_unit_and_offset_change_neither_graph_nor_tiles(tissue, unit, offset):
     tile = cut_tiles(xy, first.graph, library)
     np.testing.assert_array_equal(tile, cut_tiles((xy + offset) * unit, first.graph, library))
     assert 1 <= np.bincount(tile).min() <= np.bincount(tile).max() <= 1.5 * TILE_SIZE
+
+
+def test_a_remembered_search_follows_changed_input_and_shares_no_graph():
+    xy, library = np.random.default_rng(0).random((200, 2)), np.zeros(200, int)
+    first = graph.from_coordinates(xy, library)
+    expected = first.graph.toarray()
+    first.graph.data[:] = 0
+    again = graph.from_coordinates(xy, library)
+    assert again.nearest is first.nearest
+    np.testing.assert_array_equal(again.graph.toarray(), expected)
+
+    xy[:] = xy[::-1].copy()
+    np.testing.assert_array_equal(graph.from_coordinates(xy, library).graph.toarray(), expected[::-1, ::-1])
+    library[100:] = 1
+    assert not graph.from_coordinates(xy, library).graph[:100, 100:].nnz
