@@ -58,37 +58,34 @@ def two_cores(seeds):
     _show_ratios("500,000 x 300, two cores over one", *(_seconds(path, OMP_NUM_THREADS=threads) for threads in "12"))
 
 
-def _twice(path, graph):
-    """Time a first and a second call: ours, or Moran's I in each type on a graph from scanpy or scikit-learn."""
-    data, found = smo.io.read(path), {}
+def _morans_i(data, graph):
+    import scanpy as sc
+    from sklearn.neighbors import kneighbors_graph
 
-    def morans_i():
-        import scanpy as sc
-        from sklearn.neighbors import kneighbors_graph
-
-        values = ad.AnnData(data.X.copy(), data.obs, obsm={"spatial": data.obsm["spatial"]})
-        sc.pp.normalize_total(values)
-        sc.pp.log1p(values)
-        for name in values.obs["cell_type"].unique():
-            own = values[values.obs["cell_type"] == name].copy()
-            if graph == "scanpy":
-                sc.pp.neighbors(own, 10, use_rep="spatial", transformer="sklearn")
-            else:
-                own.obsp["connectivities"] = sparse.csr_matrix(kneighbors_graph(own.obsm["spatial"], 10))
-            sc.metrics.morans_i(own)
-
-    if graph is None:
-        smo.fit(data, config=QUIET)
-    for call in ("first", "second"):
-        with timed(found, call):
-            morans_i() if graph else smo.spatial_effects(data, by="cell_type")
-    return found
+    values = ad.AnnData(data.X.copy(), data.obs, obsm={"spatial": data.obsm["spatial"]})
+    sc.pp.normalize_total(values)
+    sc.pp.log1p(values)
+    for name in values.obs["cell_type"].unique():
+        own = values[values.obs["cell_type"] == name].copy()
+        if graph == "scanpy":
+            sc.pp.neighbors(own, 10, use_rep="spatial", transformer="sklearn")
+        else:
+            own.obsp["connectivities"] = sparse.csr_matrix(kneighbors_graph(own.obsm["spatial"], 10))
+        sc.metrics.morans_i(own)
 
 
 def moran(seeds):
-    path = tissue_file(cells=56_761, genes=960, seed=seeds[0])
-    for graph in (None, "scanpy", "scikit-learn"):
-        show(case=f"Moran's I, graphs of {graph}" if graph else "spatial_effects", **apart(_twice, path, graph))
+    """The methods take turns, so that a change in the machine's speed meets all of them."""
+    data, rounds = smo.io.read(tissue_file(cells=56_761, genes=960, seed=seeds[0])), [{} for _ in range(4)]
+    smo.fit(data, config=QUIET)
+    for found in rounds:
+        with timed(found, "spatial_effects"):
+            smo.spatial_effects(data, by="cell_type")
+        for graph in ("scanpy", "scikit-learn"):
+            with timed(found, f"morans_i_on_{graph}"):
+                _morans_i(data, graph)
+    show(case="first call", **rounds[0])
+    show(case="median of three later calls", **pd.DataFrame(rounds[1:]).median())
 
 
 def _molecules(rng, cell_type, names, depth):

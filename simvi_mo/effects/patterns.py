@@ -80,9 +80,10 @@ def fit_patterns(
     cost, gains = np.full(fits.shape[:2], np.inf), np.zeros(fits.shape[:2])
     for index, at in enumerate(sources):
         kernel, used = cell_type.sources[at].kernel, np.flatnonzero(evidence.by_source[at] < 10 * EVEN_ODDS)
-        coefficients, degrees = kernel.ridge(evidence.projections[at][:, used], evidence.excess[at, used])
+        projection = evidence.projections[at].take(used, 1)
+        coefficients, degrees = kernel.ridge(projection, evidence.excess[at, used])
         fits[used, index] = cell_type.nuisance.centred(product(kernel.by_column.T, coefficients)).T
-        gains[used, index] = column_dots(coefficients, evidence.projections[at][:, used])
+        gains[used, index] = column_dots(coefficients, projection)
         # One more degree, for the prior variance that was estimated too.
         cost[used, index] = (degrees + 1) * evidence.variance[used]
         ridges.append((used, coefficients))
