@@ -28,8 +28,8 @@ _LATTICE_RATIO = 1.15
 _CHUNK = 8192
 #: Enough cells to tell a grid.
 _PROBED_CELLS = 10_000
-#: The last search is kept for up to this many cells, which takes 200 MB.
-_REMEMBERED_CELLS = 600_000
+#: The last search is kept for up to this many cells, which takes 100 MB.
+_REMEMBERED_CELLS = 300_000
 
 
 @dataclass

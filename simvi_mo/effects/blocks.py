@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 #: Stored values held from one reading of the outcome: about 0.6 GB if they are sparse.
 _VALUES_PER_PANEL = 80_000_000
 #: Values and features in one block. Narrow blocks waste their time on indices and calls, and wide ones on the cache.
-_VALUES_PER_BLOCK, _MAX_WIDTH = 16_000_000, 256
+_VALUES_PER_BLOCK, _MAX_WIDTH = 14_000_000, 256
 #: A block of fewer values is mostly overhead, so none is made smaller merely to share the work out.
 _LEAST_SHARED = 1_000_000
 #: Values in all the blocks under way, each of which needs about ten working copies.
@@ -30,10 +30,10 @@ _VALUES_AT_ONCE = 64_000_000
 def map_blocks(work: Callable[[np.ndarray], Result], outcome: Outcome, label: str) -> Iterator[tuple[slice, Result]]:
     """Yield each block's columns and what `work` gives for its values, which it may change. Blocks run in threads."""
     n_cells, n_features = len(outcome.measured), len(outcome.features)
-    widest = np.clip(_VALUES_PER_BLOCK // n_cells, LANES, _MAX_WIDTH)
+    widest = int(np.clip(_VALUES_PER_BLOCK // n_cells // LANES * LANES, LANES, _MAX_WIDTH))
     # Equal blocks, in a number that two or four threads finish together.
     equal = max(n_features / (4 * ceil(n_features / (4 * widest))), _LEAST_SHARED / n_cells)
-    width = LANES * ceil(min(widest, equal) / LANES)
+    width = min(widest, LANES * ceil(equal / LANES))
     most = max(_VALUES_AT_ONCE // (width * n_cells), 1)
 
     def run(panel: list[Chunk], columns: slice) -> Result:
