@@ -10,15 +10,15 @@ from scipy import sparse
 LANES = 8
 
 
-def product(left: np.ndarray | sparse.spmatrix, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """Give ``left @ right`` in float32. A dense `left` may be a transposed view or a stack, and may write to `out`."""
+def product(left: np.ndarray | sparse.spmatrix, right: np.ndarray) -> np.ndarray:
+    """Give ``left @ right`` in float32. A dense `left` may be a transposed view or a stack."""
     import torch
 
     shape = (*left.shape[:-1], right.shape[-1])
     if not left.size or not right.size:
         return np.zeros(shape, np.float32)
     if isinstance(left, np.ndarray):
-        result = np.empty(shape, np.float32) if out is None else out
+        result = np.empty(shape, np.float32)
         torch.matmul(torch.from_numpy(_plain(left)), torch.from_numpy(_plain(right)), out=torch.from_numpy(result))
         return result
     left = left.tocsr()

@@ -284,7 +284,7 @@ def _posterior(
 
     base = log_prior - degrees / 2 * np.log(squares, dtype=np.float64)
     given = information, scores, -1 / squares[:, None], (base - base.max(0))[:, None]
-    about, products, by_squares, prior = (torch.as_tensor(each, dtype=torch.float32) for each in given)
+    about, products, by_squares, prior = (torch.from_numpy(each).float() for each in given)
     # In place, as this is where most of the time goes.
     weights = products.square().div_(about).mul_(by_squares).clamp_min_(1e-6 - 1).log1p_()
     torch.add(prior, weights, alpha=-degrees / 2, out=weights).sub_(about.log(), alpha=0.5)
