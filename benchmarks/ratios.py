@@ -1,6 +1,6 @@
 """Speed as ratios within one run, and on inputs of other shapes: python benchmarks/ratios.py [STUDY ...].
 
-Each measurement runs in a fresh process. `first_release` needs a git clone.
+Each measurement but those of `moran` runs in a fresh process. `first_release` needs a git clone.
 """
 
 import os

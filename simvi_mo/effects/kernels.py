@@ -44,10 +44,9 @@ class Kernel:
                 - 2 * crossed / np.sqrt(nuisance.sizes)[nuisance.strata]
             )
             leverage += by_stratum[nuisance.strata]
-        self.products, self._overlap = _in_precision(products, np.float32), _in_precision(overlap, np.float32)
-        self._overlap, self._by_stratum = for_products(self._overlap), for_products(self._overlap.T.tocsr())
+        self.products, rounded = _in_precision(products, np.float32), _in_precision(overlap, np.float32)
+        self._overlap, self._by_stratum = for_products(rounded), for_products(rounded.T.tocsr())
         self._mass = np.asarray(_with_values(products, np.abs(self.products.data)).sum(1))
-        self._beside_mass = sparse.diags(self._mass[:, 0], format="csr") - self.products
         self.trace = max(leverage.sum() - by_covariates, 0)
         self.trace_of_square, self._trace_of_cube = _traces(products, overlap)
 
@@ -66,6 +65,11 @@ class Kernel:
     @cached
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         return np.linalg.eigh(self.products.toarray())
+
+    @cached
+    def _beside_mass(self) -> sparse.csr_matrix:
+        """Only the ridge fit on a sparse basis needs it."""
+        return sparse.diags(self._mass[:, 0], format="csr") - self.products
 
     def pvalues(self, excess: np.ndarray, skewness: np.ndarray, crowding: np.ndarray | float = 1.0) -> np.ndarray:
         """Refer the sum over pairs of different cells to the chi-square distribution with its first three moments.
