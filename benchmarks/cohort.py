@@ -103,7 +103,10 @@ def _calls_in_bundles(samples, max_cells, scratch):
     pd.DataFrame({"sample": list(samples), "path": [f"{name}.h5ad" for name in samples]}).to_csv(scratch / "sheet.csv")
     joined = ad.concat(samples, label="sample", index_unique="_")
     smo.fit(joined, library_key="sample", labels_key="cell_type", config=QUIET)
-    with patch("simvi_mo.cli.cohort.plan.MAX_CELLS", max_cells), patch("simvi_mo.cli.results.write_analysis"):
+    with (
+        patch("simvi_mo.cli.cohort.plan.MAX_CELLS", max_cells),
+        patch("simvi_mo.cli.results.write_analysis", return_value={}),
+    ):
         options = ["-o", f"{scratch}/out", "--labels-key", "cell_type", "--niches", "2", "--quiet"]
         assert main(["run", "--samples", f"{scratch}/sheet.csv", *options]) == 0
     tables = (

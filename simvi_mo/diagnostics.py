@@ -4,8 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import isnan
+from typing import NamedTuple
 
 MAX_LATE_GAIN, MIN_SURROUNDINGS_Z, MAX_LEAK, MIN_BATCH_MIXING = 0.1, 4.0, 0.2, 0.6
+
+
+class Doubt(NamedTuple):
+    """What is amiss, what holds all the same, and what to do."""
+
+    problem: str
+    trusted: str = ""
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
 
 
 @dataclass(repr=False)
@@ -39,44 +51,98 @@ class Diagnostics:
 
     @property
     def converged(self) -> bool:
+        """Whether `late_gain` is at most 0.1."""
         return not self.late_gain > MAX_LATE_GAIN
 
     @property
     def surroundings_predict(self) -> bool:
+        """Whether there is a response direction, or `surroundings_z` is above 4."""
         return self.n_directions > 0 or self.surroundings_z > MIN_SURROUNDINGS_Z
 
     @property
     def problems(self) -> list[str]:
-        checks = [
-            (not self.converged, "Training had not converged: raise Config.epochs."),
-            (not self.surroundings_predict, "Surroundings do not predict cells, so X_spatial is mostly noise."),
-            (self.leak > MAX_LEAK, "Space leaks into X_intrinsic, which shrinks effects: raise Config.penalty_weight."),
-            (self.batch_mixing < MIN_BATCH_MIXING, "Batches stay apart in X_intrinsic: compare them with care."),
-        ]
-        return [message for failed, message in checks if failed]
+        """For each failed check: what is amiss, what can still be trusted, and what to do."""
+        return list(map(str, doubts_about(self)))
 
     @property
     def ok(self) -> bool:
+        """Whether there are no `problems`."""
         return not self.problems
 
     @property
     def verdict(self) -> str:
+        """The `problems`, or a sentence that says there are none."""
         passed = "The fit looks sound: it converged, surroundings predict cells, and little space leaks into identity."
         return " ".join(self.problems) or passed
 
     def numbers(self) -> dict[str, float]:
-        """Give the numbers that apply, by a readable name."""
-        numbers = {
-            "share of the loss's fall in the last fifth of training": self.late_gain,
-            "held-out gain from surroundings (nats per cell)": self.surroundings_gain,
-            "held-out gain over its standard error": self.surroundings_z,
-            "response directions clear of noise": self.n_directions,
-            "leak into the intrinsic embedding (R²)": self.leak,
-            "batch mixing (1 is complete)": self.batch_mixing,
-        }
-        for embedding, shares in self.modality_shares.items():
-            numbers |= {f"share of {name} in {embedding}": share for name, share in shares.items() if len(shares) > 1}
-        return {name: value for name, value in numbers.items() if not isnan(value)}
+        """Give the numbers that apply, by a readable name.
+
+        Examples
+        --------
+        >>> model.diagnostics().numbers()["response directions clear of noise"] >= 0
+        True
+        """
+        return {name: value for name, value, _ in checks_of(self)}
 
     def __repr__(self) -> str:
-        return "\n".join([self.verdict, *(f"  {name}: {value:.3g}" for name, value in self.numbers().items())])
+        lines = (f"  {name}: {value:.3g}{limit and f' (passes if {limit})'}" for name, value, limit in checks_of(self))
+        return "\n".join([self.verdict, *lines])
+
+
+def checks_of(found: Diagnostics) -> list[tuple[str, float, str]]:
+    """Give the name, value and limit of each number that applies."""
+    checks = [
+        ("share of the loss's fall in the last fifth of training", found.late_gain, f"at most {MAX_LATE_GAIN}"),
+        ("held-out gain from surroundings (nats per cell)", found.surroundings_gain, ""),
+        (
+            "held-out gain over its standard error",
+            found.surroundings_z,
+            f"above {MIN_SURROUNDINGS_Z:g}, or with a direction",
+        ),
+        ("response directions clear of noise", found.n_directions, "at least 1, or with such a gain"),
+        ("leak into the intrinsic embedding (R²)", found.leak, f"at most {MAX_LEAK}"),
+        ("batch mixing (1 is complete)", found.batch_mixing, f"at least {MIN_BATCH_MIXING}"),
+    ]
+    for embedding, shares in found.modality_shares.items():
+        checks += [(f"share of {name} in {embedding}", share, "") for name, share in shares.items() if len(shares) > 1]
+    return [check for check in checks if not isnan(check[1])]
+
+
+def doubts_about(
+    found: Diagnostics, *, command: bool = False, epochs: object = "N", weight: object = 30
+) -> list[Doubt]:
+    """Word the remedies for Python or for the `command`, suggesting these `epochs` and this penalty `weight`."""
+
+    def again(name: str, value: object, *, in_config: bool = True) -> str:
+        if command:
+            return f"simvi-mo run --{name.replace('_', '-')} {value}"
+        return f"smo.fit(data, config=smo.Config({name}={value}))" if in_config else f"smo.fit(data, {name}='{value}')"
+
+    doubts = {
+        Doubt(
+            "Training had not converged.",
+            "P-values hold, as they come from linear models, but embeddings, niches and groups of cells may still move.",
+            f"Train for more passes over the cells: {again('epochs', epochs)}.",
+        ): not found.converged,
+        Doubt(
+            "Surroundings do not predict a cell's profile as a whole, so the spatial embedding is mostly noise.",
+            "The tests of single features hold, and can still find a response of a few.",
+            "If you expected more, check that the positions belong to these cells, and name any sections: "
+            f"{again('library_key', 'COLUMN', in_config=False)}.",
+        ): not found.surroundings_predict,
+        Doubt(
+            f"The intrinsic embedding, which should say only what a cell is, also holds {found.leak:.0%} of what its "
+            f"surroundings do (limit: {MAX_LEAK:.0%}).",
+            "P-values and drivers hold, as they are not adjusted for it, but clusters made from it may follow place.",
+            f"Before you cluster it, keep more out: {again('penalty_weight', weight)}.",
+        ): found.leak > MAX_LEAK,
+        Doubt(
+            f"Like cells of different batches stay apart in the intrinsic embedding (mixing: {found.batch_mixing:.2f}, "
+            f"limit: {MIN_BATCH_MIXING}).",
+            "The tests hold, as they compare cells within a batch, but a group or niche may stand for a batch.",
+            "Check that each occurs in several batches, and give cell types if you have them: "
+            f"{again('labels_key', 'COLUMN', in_config=False)}.",
+        ): found.batch_mixing < MIN_BATCH_MIXING,
+    }
+    return [doubt for doubt, failed in doubts.items() if failed]

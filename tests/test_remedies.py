@@ -119,7 +119,7 @@ def test_remedies_for_values_that_were_normalised_after_the_fit(make):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr(results, "write_analysis", lambda analysis, path, title: path.write_text(title))
+    monkeypatch.setattr(results, "write_analysis", lambda analysis, path, title: path.write_text(title) and {})
 
     def run(data, *options):
         path = tmp_path / ("in.h5ad" if isinstance(data, AnnData) else "in.h5mu")

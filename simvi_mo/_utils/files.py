@@ -2,9 +2,10 @@
 
 import gzip
 import os
+import re
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,3 +47,16 @@ def read_lines(path: PathLike, kind: str) -> Iterator[str]:
             f"{path} cannot be read as a {kind} file ({error}). Give the whole file as UTF-8 text, "
             "with a name that ends in .gz if, and only if, it is compressed with gzip or bgzip."
         ) from error
+
+
+def file_stems(names: Iterable[str]) -> dict[str, str]:
+    """Give each name a part of a file name that is harmless, and distinct on any file system."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = plain = re.sub(r"\W+", "_", name).strip("_")[:40] or "unnamed"
+        number = 1
+        while stem.lower() in map(str.lower, stems.values()):
+            number += 1
+            stem = f"{plain}_{number}"
+        stems[name] = stem
+    return stems

@@ -63,10 +63,3 @@ class Conditions:
         reference, group = self.replicates.names
         keys = {"sample_key": self.patient_key, "condition_key": self.condition_key}
         return smo.tl.compare(data, effects, **keys, reference=reference, group=group)  # type: ignore[arg-type]
-
-    def finding(self, name: str, table: pd.DataFrame) -> str:
-        (reference, group), is_group = self.replicates.names, self.replicates.is_group
-        return (
-            f"{name}: {(table['qval'] < 0.05).sum():,} features respond differently in {group} ({is_group.sum()} "
-            f"patients) and {reference} ({(~is_group).sum()}), at q < 0.05."
-        )

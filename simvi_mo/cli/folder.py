@@ -14,7 +14,7 @@ REPORT, CELLS, MODEL, MANIFEST = "report.html", "cells.csv", "model.safetensors"
 ANNOTATED = ("annotated.h5ad", "annotated.h5mu")
 _RESULT_NAME = re.compile(
     r"report\.html|model\.safetensors|simvi_mo_files\.json|annotated(\.\d{3,})?\.h5(ad|mu)|simulated\.(h5mu|fa)"
-    r"|(cells(\.\d{3,})?|bundles|peaks|motifs|genes|links)\.csv|effects_.*\.(csv|safetensors)",
+    r"|(cells(\.\d{3,})?|bundles|peaks|motifs|genes|links)\.csv|effects_.*\.(csv|safetensors)|report_\w+\.svg",
     re.IGNORECASE,
 )
 
@@ -101,16 +101,3 @@ class ResultFolder:
 def _list_files(folder: Path, names: list[str]) -> None:
     with atomic_write(folder / MANIFEST) as manifest:
         manifest.write_text(json.dumps(names, indent=1))
-
-
-def file_stems(names: Iterable[str]) -> dict[str, str]:
-    """Give each name a part of a file name that is harmless, and distinct on any file system."""
-    stems: dict[str, str] = {}
-    for name in names:
-        stem = plain = re.sub(r"\W+", "_", name).strip("_")[:40] or "unnamed"
-        number = 1
-        while stem.lower() in map(str.lower, stems.values()):
-            number += 1
-            stem = f"{plain}_{number}"
-        stems[name] = stem
-    return stems

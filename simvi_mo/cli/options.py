@@ -6,7 +6,7 @@ from typing import Any
 
 import simvi_mo as smo
 from simvi_mo._utils.progress import logger
-from simvi_mo.data.access import Data, is_raw, layer_names, modalities_of, own_key
+from simvi_mo.data.access import SPATIAL_UNIT, Data, is_raw, layer_names, modalities_of, own_key
 from simvi_mo.data.modalities import choose_modalities
 from simvi_mo.data.slots import spare_key
 from simvi_mo.errors import InputError, not_found
@@ -19,9 +19,18 @@ _KEYS = ("spatial_key", "library_key", "batch_key", "labels_key")
 def fit_with_options(data: Data, args: Namespace) -> Model:
     modalities = for_fit(data, args)
     logger.info("Fitting %s cells", f"{data.n_obs:,}")
-    settings = {name: getattr(args, name) for name in ("epochs", "checkpoint", "one_tissue") if getattr(args, name)}
+    settings = {
+        name: getattr(args, name)
+        for name in ("epochs", "penalty_weight", "checkpoint", "one_tissue")
+        if getattr(args, name)
+    }
     options = {"preset": args.preset, "config": smo.Config(**settings, progress=not args.quiet), "seed": args.seed}
     return smo.fit(data, modalities, **given_keys(data, args), **options, device=args.device)
+
+
+def set_unit(data: Data, args: Namespace) -> None:
+    if args.unit:
+        data.uns[SPATIAL_UNIT] = args.unit
 
 
 def given_keys(data: Data, args: Namespace, spatial_key: str = "spatial") -> dict[str, Any]:

@@ -66,6 +66,8 @@ def build_parser() -> argparse.ArgumentParser:
     modalities.add_argument("--skip", action="append", default=[], metavar="KEY", help="leave a modality out")
     training = _add_training(run)
     training.add_argument("--preset", default="default", help="'default', or 'paper' for the published model")
+    meaning = "how firmly to keep space out of the intrinsic embedding (default: 15)"
+    training.add_argument("--penalty-weight", type=_at_least(1), metavar="N", help=meaning)
     training.add_argument("--checkpoint", type=Path, metavar="FILE", help="save training here, and resume from it")
     _add_analysis(run).add_argument(
         "--shuffled-control",
@@ -123,6 +125,7 @@ def _add_input(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="x, y and z in that table or else in INPUT, if not recognised",
     )
+    files.add_argument("--unit", help="of the positions, such as µm, for scale bars")
     files.add_argument("--labels", type=Path, metavar="TABLE", help="CSV or TSV of barcodes and new obs columns")
     _add_decimal(files)
     files.add_argument("--markers", nargs="+", metavar="COLUMN", help="the measured columns, if INPUT is a table")

@@ -16,13 +16,14 @@ from mudata import MuData
 import simvi_mo as smo
 from simvi_mo._utils.progress import logger
 from simvi_mo.cli.conditions import Conditions
-from simvi_mo.cli.folder import CELLS, MODEL, REPORT, file_stems
+from simvi_mo.cli.folder import CELLS, MODEL, REPORT
 from simvi_mo.data.access import Data, coordinates, obs_keys, pick_modality
 from simvi_mo.data.ownership import is_free
 from simvi_mo.data.slots import SPARE_KEY, slot_name
 from simvi_mo.effects.sums import EffectSums
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.report.analysis import Analysis, HasTables, ranked
+from simvi_mo.report.analysis import Analysis, ranked
+from simvi_mo.report.findings import findings_of
 from simvi_mo.report.page import write_analysis
 from simvi_mo.report.verdict import judge
 from simvi_mo.tl.clusters import states_settings
@@ -30,7 +31,7 @@ from simvi_mo.tl.effects import effect_covariates, effects_with_sums
 from simvi_mo.tl.exposures import check_exposures
 from simvi_mo.tl.inputs import peak_modality
 
-_N_BY_GROUP = 100
+_N_BY_GROUP, _N_PRINTED = 100, 3
 
 
 @dataclass
@@ -44,15 +45,8 @@ class Results:
     copied: list[Path] = field(default_factory=list)
     #: Finished files, which join the results last, so that a failure before then leaves them where they are.
     moved: list[Path] = field(default_factory=list)
-    #: By outcome: a cohort's tables, where they cover more cells than the analysis holds.
-    totals: dict[str, HasTables] = field(default_factory=dict)
-    comparisons: dict[str, pd.DataFrame] = field(default_factory=dict)
-    #: Any others, by file name.
+    #: Further tables, by file name.
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-
-    def add_comparison(self, name: str, table: pd.DataFrame, conditions: Conditions) -> None:
-        self.comparisons[name] = table.rename_axis("feature").sort_values("pval", kind="stable").reset_index()
-        self.analysis.notes.append(conditions.finding(name, table))
 
     def write(self, folder: Path) -> None:
         analysis = self.analysis
@@ -66,19 +60,22 @@ class Results:
             write_annotated(analysis.data, folder)
         for name, table in self._tables():
             smo.io.write_table(table, folder / name, index=False)
-        write_analysis(analysis, folder / REPORT, self.title)
+        for name, svg in write_analysis(analysis, folder / REPORT, self.title).items():
+            (folder / f"report_{name}.svg").write_text(svg, "utf-8", errors="replace")
         for file in (file for file in self.moved if not (folder / file.name).exists()):
             file.replace(folder / file.name)
 
     def _tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        outcomes: dict[str, HasTables] = {**self.analysis.effects, **self.totals}
-        for (name, effects), stem in zip(outcomes.items(), file_stems(outcomes).values(), strict=True):
-            calls = ranked(effects, by_type=True).query("call != 'untested'")
-            yield from {f"effects_{stem}.csv": ranked(effects), f"effects_{stem}.calls.csv": calls}.items()
+        for name, effects in self.analysis.tables.items():
+            stem, calls = self.analysis.stems[name], ranked(effects.by_type).query("call != 'untested'")
+            yield from {f"effects_{stem}.csv": ranked(effects.table), f"effects_{stem}.calls.csv": calls}.items()
             if len(rows := calls.loc[calls["call"] == "response", ["feature", "cell_type"]]):
                 yield f"effects_{stem}.drivers.csv", rows.merge(effects.drivers(rows["feature"].unique()))
-            if name in self.comparisons:
-                yield f"effects_{stem}.compare.csv", self.comparisons[name]
+            if (table := self.analysis.comparisons.get(name)) is not None:
+                yield (
+                    f"effects_{stem}.compare.csv",
+                    table.sort_values("pval", kind="stable").reset_index(names="feature"),
+                )
         for name in ("peaks", "motifs", "genes", "links") if self.analysis.regulation is not None else ():
             if len(table := getattr(self.analysis.regulation, name)):
                 yield f"{name}.csv", table
@@ -86,7 +83,13 @@ class Results:
 
     def summary(self) -> list[str]:
         verdict = judge(self.analysis)
-        return [f"{verdict.headline}:", *(f"  - {line}" for line in (*verdict.doubts, *verdict.findings))]
+        lines = [f"{verdict.headline}:", *(f"  - {line}" for line in (*verdict.doubts, *verdict.notes))]
+        for name, findings in findings_of(self.analysis).items():
+            lines += [
+                f"Main findings on {name}, in {self.analysis.unit(name)}:",
+                *(f"  - {line}" for line in findings.lines[:_N_PRINTED]),
+            ]
+        return lines
 
 
 def write_annotated(data: Data, folder: Path, suffix: str = "") -> Path:
@@ -96,11 +99,11 @@ def write_annotated(data: Data, folder: Path, suffix: str = "") -> Path:
 
 def write_cells(analysis: Analysis, folder: Path, suffix: str = "") -> None:
     """Write the results that go by cell, or by these cells' own archetypes."""
-    stems = file_stems(analysis.effects)
+    stems = analysis.stems
     smo.io.write_table(_cell_table(analysis, stems), folder / CELLS.replace(".", f"{suffix}."), index=True)
     for name, effects in analysis.effects.items():
         effects.save(folder / f"effects_{stems[name]}{suffix}.safetensors")
-        if responses := list(ranked(effects).query("call == 'response'")["feature"][:_N_BY_GROUP]):
+        if responses := list(ranked(effects.table).query("call == 'response'")["feature"][:_N_BY_GROUP]):
             by_type = effects.by_group(analysis.cell_types, responses)
             smo.io.write_table(by_type, folder / f"effects_{stems[name]}{suffix}.by_type.csv", index=False)
 
@@ -129,7 +132,7 @@ def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
     logger.info("Finding niches")
     key = unused_key(data, "niche")
     smo.tl.niches(data, args.niches, scale=args.niche_scale, key_added=key, seed=args.seed)
-    results = Results(Analysis(data, {}, niche_key=key), args.input.absolute().name)
+    results = Results(Analysis(data, {}, niche_key=key, from_command=True), args.input.absolute().name)
     effects_of_modalities(results.analysis, args)
     add_further_analyses(results, args, Conditions.of(data, args), control=control)
     return results
@@ -148,11 +151,12 @@ def effects_of_modalities(analysis: Analysis, args: Namespace) -> dict[str, Effe
 def add_further_analyses(results: Results, args: Namespace, conditions: Conditions | None, *, control: bool) -> None:
     """Compare the conditions, refit on shuffled positions and, with a genome, find states and their motifs."""
     analysis, data = results.analysis, results.analysis.data
+    analysis.niche_scale = args.niche_scale or analysis.fit.record.niche_scale
     options: dict[str, Any] = {"covariates": args.covariates or None, "seed": args.seed}
     for name, effects in analysis.effects.items():
         if conditions:
             with step(analysis, f"Comparing conditions on {name}"):
-                results.add_comparison(name, conditions.compare(data, effects), conditions)
+                analysis.comparisons[name] = conditions.compare(data, effects)
     if control and analysis.effects:
         with step(analysis, "Refitting on shuffled positions"):
             first = next(iter(analysis.effects))
@@ -194,7 +198,9 @@ def of_table(data: Data, args: Namespace) -> Results:
     effects = smo.spatial_effects(
         data, table, exposure=args.exposure, covariates=args.covariates or None, seed=args.seed
     )
-    return Results(Analysis(data, {args.table.stem: effects}, measured=table), args.table.name, with_data=False)
+    return Results(
+        Analysis(data, {args.table.stem: effects}, measured=table, from_command=True), args.table.name, with_data=False
+    )
 
 
 @contextmanager

@@ -19,6 +19,8 @@ from simvi_mo.errors import InputError, not_found
 Data: TypeAlias = AnnData | MuData
 #: The entry of ``uns`` in which readers record the input, the format of a sheet of samples, and its obs column.
 INPUT_RECORD, SHEET_FORMAT, SAMPLE = "simvi_mo_input", "samples", "sample"
+#: The entry of ``uns`` with the unit of the coordinates, such as "µm".
+SPATIAL_UNIT = "spatial_unit"
 
 
 def default_library_key(data: Data) -> str | None:

@@ -9,16 +9,19 @@ from scipy import special
 from simvi_mo._utils.arrays import cross, gram, indicator, level_means, pseudo_inverse
 from simvi_mo.effects.cell_type import CellType
 from simvi_mo.effects.cohort import Cohort
-from simvi_mo.effects.problem import MIN_CELLS, Problem
+from simvi_mo.effects.problem import MIN_CELLS
 
 
 def binned_response(
-    problem: Problem, cell_type: str, driver: str, exposure: np.ndarray, n_bins: int, seed: int
+    cohort: Cohort, loaded: np.ndarray, column: int, cell_type: str, driver: str, exposure: np.ndarray, n_bins: int
 ) -> pd.DataFrame:
-    """Give by bin: its mean ``exposure``, the ``effect`` with its 95% ``margin``, and that ``with_spill_over``."""
-    cohort = Cohort.of(problem, problem.tested_rows(), seed)
+    """Give by bin: its mean ``exposure``, the ``effect`` with its 95% ``margin``, and that ``with_spill_over``.
+
+    The feature is one `column` of the cohort's `loaded` outcome.
+    """
+    problem, outcome = cohort.problem, cohort.outcome.narrowed(np.array([column]))
     own = CellType(cohort, cohort.runs()[cohort.cell_type.categories.get_loc(cell_type)])
-    values, rows = ((cohort.outcome.load() - cohort.outcome.centre) / cohort.outcome.scale).astype("f"), own.rows
+    values, rows = ((loaded[:, [column]] - outcome.centre) / outcome.scale).astype("f"), own.rows
     left, _ = own.residuals(values[rows], cohort.senders(values))
     outcomes = np.hstack([left.values, left.values + (0 if left.spilled is None else left.spilled)])
     measured, factor = np.isfinite(values[rows, 0]), np.zeros((own.n_cells, 0), np.float32)
@@ -41,7 +44,7 @@ def binned_response(
     blocks = indicator(own.predictors.blocks())
     influence = (blocks.T @ (design * (outcomes[:, :1] - design @ means[:, :1]))) @ (centred @ inverse).T
     margin = special.stdtrit(max(blocks.shape[1] - 1, 1), 0.975) * np.linalg.norm(influence, axis=0)
-    found = np.column_stack([centred @ means, margin]) * cohort.outcome.scale
+    found = np.column_stack([centred @ means, margin]) * outcome.scale
     table = pd.DataFrame(found, columns=["effect", "with_spill_over", "margin"])
     return table.assign(exposure=level_means(exposure[:, None], bins)[:, 0])
 

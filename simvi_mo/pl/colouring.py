@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,19 +14,23 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba, to_rg
 
 from simvi_mo.data.access import Data, obs_column, rows_of
 from simvi_mo.errors import InputError
-from simvi_mo.pl.style import GREY, PALETTE, Look, legend, literal, with_name
+from simvi_mo.pl.style import CALLS, GREY, PALETTE, Look, legend, literal, with_name
 
 #: An obs column, a Series by cell name, or an array with a value per cell.
 Color: TypeAlias = str | pd.Series | np.ndarray
 
-_NO_VALUE, _SET_APART, _OTHER = "#b0b0b0", "#f5d000", "#808080"
+NO_VALUE, SET_APART, _OTHER = "#b0b0b0", "#f5d000", "#808080"
+#: In SDs of the measured values. Effects far below this are noise, and must not fill the colour scale.
+_LEAST_EFFECT = 0.25
+#: A palette's first colours are the easiest to tell apart. With more labels, the commonest get those.
+_CLEAREST = 7
 #: Letters to a line of the legend: enough for an id and two cell types.
 _NAME_WIDTH = 44
 _BLUE_TO_RED = ["#053061", "#3f8dc0", "#ece9e6", "#d35a4a", "#67001f"]
-DIVERGING = LinearSegmentedColormap.from_list("effect", _BLUE_TO_RED).with_extremes(bad=_NO_VALUE)
+DIVERGING = LinearSegmentedColormap.from_list("effect", _BLUE_TO_RED).with_extremes(bad=NO_VALUE)
 # Pale at zero, so that the few cells with high values stand out.
 _PALE_TO_BLUE = ["#dfe6c3", "#a1dab4", "#41b6c4", "#2c7fb8", "#253494", "#081d58"]
-_SEQUENTIAL = LinearSegmentedColormap.from_list("amount", _PALE_TO_BLUE).with_extremes(bad=_NO_VALUE)
+SEQUENTIAL = LinearSegmentedColormap.from_list("amount", _PALE_TO_BLUE).with_extremes(bad=NO_VALUE)
 
 
 def cell_values(data: Data, color: Color) -> pd.Series:
@@ -57,12 +61,15 @@ class Categories:
     entries: list[Look]
 
     @classmethod
-    def of(cls, values: pd.Series, names: Mapping[Hashable, str] | None = None) -> Categories:
+    def of(
+        cls, values: pd.Series, names: Mapping[Hashable, str] | None = None, palette: Sequence[str] = PALETTE
+    ) -> Categories:
         """Colour the commonest values. The legend gives any `names` beside them."""
         labels = values.astype("category").cat.remove_unused_categories().array
-        kept = np.sort(np.argsort(-np.bincount(labels.codes + 1)[1:], kind="stable")[: len(PALETTE)])
+        commonest = np.argsort(-np.bincount(labels.codes + 1)[1:], kind="stable")[: len(palette)]
+        kept = np.sort(commonest)
         colours = np.array([_OTHER] * len(labels.categories) + [GREY])
-        colours[kept] = PALETTE[: len(kept)]
+        colours[kept if len(kept) <= _CLEAREST else commonest] = palette[: len(kept)]
         entries = [
             Look(with_name(label, names, _NAME_WIDTH) if names else literal(label), colour, "o")
             for label, colour in zip(labels.categories[kept], colours[kept], strict=True)
@@ -111,6 +118,7 @@ class Scale:
     #: Cells that get a colour of their own in place of their value's, and why.
     set_apart: np.ndarray | None = None
     reason: str = ""
+    unit: str = ""
 
     @classmethod
     def of(cls, values: np.ndarray, *, diverging: bool = False, limits: tuple[float, float] | None = None) -> Scale:
@@ -122,9 +130,21 @@ class Scale:
             low = 0 if diverging else low
             high = high if high > low else highest if highest > low else low + 1
             limits = (-high if diverging else low, high)
-        colours = DIVERGING if diverging else _SEQUENTIAL
+        colours = DIVERGING if diverging else SEQUENTIAL
         clipped = ["neither", "min", "max", "both"][int((known < limits[0]).any()) + 2 * int((known > limits[1]).any())]
         return cls(values, ScalarMappable(Normalize(*limits), colours), clipped)
+
+    @classmethod
+    def of_effect(cls, values: np.ndarray, flagged: np.ndarray, measured: np.ndarray | None) -> Scale:
+        """Centre on zero, and set the `flagged` cells apart."""
+        values = np.where(flagged, np.nan, values)
+        # One rare type may hold all of the effect, so the scale reaches further into the tails than others do.
+        reach = np.quantile(np.abs(values[np.isfinite(values)]), 0.999) if np.isfinite(values).any() else 0
+        if measured is not None and np.isfinite(measured).any():
+            reach = max(reach, _LEAST_EFFECT * measured[np.isfinite(measured)].std())
+        scale = cls.of(values, diverging=True, limits=(-reach, reach) if reach else None)
+        scale.set_apart, scale.reason = flagged, CALLS["confounded"].words
+        return scale
 
     def of_cells(self, cells: np.ndarray) -> np.ndarray:
         return self.of_pixels(cells, np.arange(len(cells)))
@@ -137,7 +157,7 @@ class Scale:
         counts = np.bincount(pixels, used)
         means = np.bincount(pixels, np.where(used, values, 0)) / np.where(counts > 0, counts, np.nan)
         colours = self.mappable.to_rgba(means)
-        colours[np.bincount(pixels, apart) > counts] = to_rgba(_SET_APART)
+        colours[np.bincount(pixels, apart) > counts] = to_rgba(SET_APART)
         return colours
 
     def explain(self, ax: Axes) -> None:
@@ -146,8 +166,9 @@ class Scale:
             self.mappable, cax=ax.inset_axes((1 + 0.08 * inch, 0.15, 0.11 * inch, 0.7)), extend=self.clipped
         )
         bar.ax.tick_params(labelsize=8)
+        bar.set_label(literal(self.unit, 44), fontsize=8)
         apart = np.zeros(len(self.values), bool) if self.set_apart is None else self.set_apart
-        kinds = [(self.reason, _SET_APART, apart), ("no value", _NO_VALUE, np.isnan(self.values) & ~apart)]
+        kinds = [(self.reason, SET_APART, apart), ("no value", NO_VALUE, np.isnan(self.values) & ~apart)]
         if entries := [
             Look(f"{words} ({cells.sum():,})", colour, "o") for words, colour, cells in kinds if cells.any()
         ]:

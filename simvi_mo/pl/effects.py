@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from simvi_mo.effects.positivity import VIOLATING_INDEX
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.pl.colouring import Color, Scale, cell_values
 from simvi_mo.pl.mosaic import Mosaic, Sections
-from simvi_mo.pl.style import CALLS, HALO, Panels, legend, literal, panels, with_call, with_name
+from simvi_mo.pl.style import CALLS, HALO, Look, Panels, legend, literal, panels, with_call, with_name
+from simvi_mo.pl.units import outcome_unit
 from simvi_mo.tl.description import place_names
 from simvi_mo.tl.outcomes import modality_values
 
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
     from simvi_mo.effects import Effects
 
 _UNIDENTIFIED = CALLS["confounded"].words
+_UNCLEAR = Look("no clear effect", "#8c8c8c", ".")
+#: An interval this many times the median width is of a rare type, and would squeeze all others.
+_WIDE = 2
 
 
 @takes_spatialdata
@@ -54,6 +59,10 @@ def effect(
         The feature's values, if `data` do not hold them as they were. Without them, only the effect is drawn.
     ax
         An Axes for each panel.
+
+    Examples
+    --------
+    >>> figure = smo.pl.effect(mdata, fx, fx.table["r2_spatial"].idxmax())
     """
     layers, values = {}, _numbers(data, effects.values([feature]).iloc[:, 0])
     if measured is None and (outcome := effects.params.get("outcome")) is not None:
@@ -61,12 +70,13 @@ def effect(
             measured = modality_values(data, outcome, [feature], fit_key=effects.params["fit_key"]).iloc[:, 0]
         except InputError:
             logger.warning("The outcome has changed or moved, so only its effect is drawn. Pass it as measured=.")
-    if measured is not None:
-        layers[f"{literal(feature)}: measured"] = Scale.of(_numbers(data, measured))
-    flagged = _numbers(data, effects.flagged) == 1
-    scale = Scale.of(np.where(flagged, np.nan, values), diverging=True)
-    scale.set_apart, scale.reason = flagged, _UNIDENTIFIED
-    layers[with_call(effects, feature, suffix=": spatial effect")] = scale
+    numbers = None if measured is None else _numbers(data, measured)
+    if numbers is not None:
+        layers[f"{literal(feature)}: measured"] = replace(Scale.of(numbers), unit=outcome_unit(effects.params))
+    scale = Scale.of_effect(values, _numbers(data, effects.flagged) == 1, numbers)
+    layers[with_call(effects, feature, suffix=": spatial effect")] = replace(
+        scale, unit=f"change in {outcome_unit(effects.params)}"
+    )
     return _draw(data, effects, layers, sections, ax)[0]
 
 
@@ -74,20 +84,39 @@ def effect(
 def archetypes(data: Data, effects: Effects, *, sections: Sections = None, ax: Panels = None) -> Figure:
     """Draw cells' weights on each archetype, an extreme kind of surroundings, under its name from `tl.describe`.
 
-    Arguments are as in `effect`.
+    Parameters
+    ----------
+    data, effects, sections, ax
+        As in `effect`.
+
+    Examples
+    --------
+    >>> figure = smo.pl.archetypes(mdata, fx)
     """
     layers, names = {}, place_names(data, effects)
     for name, weights in effects.archetype_weights.items():
         doubt = f"\n({_UNIDENTIFIED})" if effects.archetype_positivity[name] >= VIOLATING_INDEX else ""
-        layers[with_name(name, names) + doubt] = Scale.of(_numbers(data, weights), limits=(0, 1))
+        layers[with_name(name, names) + doubt] = replace(
+            Scale.of(_numbers(data, weights), limits=(0, 1)), unit="weight"
+        )
     return _draw(data, effects, layers, sections, ax)[0]
 
 
 @takes_spatialdata
 def positivity(data: Data, effects: Effects, *, sections: Sections = None, ax: Axes | None = None) -> Axes:
-    """Draw the positivity index, high where an effect cannot be told from identity. Arguments are as in `effect`."""
-    title = f"Positivity index\n({effects.flagged.sum():,} of {len(effects.cells):,} cells flagged)"
-    scale = Scale.of(_numbers(data, effects.positivity), limits=(0, 1))
+    """Draw `Effects.positivity`, which is high where an effect cannot be told from identity.
+
+    Parameters
+    ----------
+    data, effects, sections, ax
+        As in `effect`.
+
+    Examples
+    --------
+    >>> ax = smo.pl.positivity(mdata, fx)
+    """
+    title = f"Where effects {_UNIDENTIFIED}\n({effects.flagged.sum():,} of {len(effects.cells):,} flagged)"
+    scale = replace(Scale.of(_numbers(data, effects.positivity), limits=(0, 1)), unit="confinement to one place")
     return _draw(data, effects, {title: scale}, sections, ax)[1][0]
 
 
@@ -103,6 +132,9 @@ def effect_by_group(
 ) -> Figure:
     """Draw the effect of one archetype of surroundings in each group of cells, with 95% intervals.
 
+    A group is marked as a response only if it is called one and its interval excludes zero. The axis spans the
+    estimates that are precise or clear of zero, and an arrow marks an interval that runs off it.
+
     Parameters
     ----------
     data, effects
@@ -115,6 +147,10 @@ def effect_by_group(
         A column of ``effects.archetype_weights``. By default, for each feature, the one with its clearest effect.
     ax
         An Axes for each feature.
+
+    Examples
+    --------
+    >>> figure = smo.pl.effect_by_group(mdata, fx, fx.features[:2], groupby="cell_type")
     """
     features = list(dict.fromkeys([features] if isinstance(features, str) else features))
     if not features:
@@ -133,8 +169,11 @@ def effect_by_group(
         each.locator_params("x", nbins=4)
         each.tick_params(labelleft=ax is not None or at % 4 == 0)
         each.set(ylim=(len(groups) - 0.5, -0.5), xlabel=f"effect of archetype\n{with_name(chosen, places)}")
-        each.set_title(with_call(effects, feature), fontsize=10)
-        _intervals(each, own, groups.get_indexer(own["group"]), effects.table["call"][feature])
+        each.set_title(f"{with_call(effects, feature)}\nin {literal(outcome_unit(effects.params))}", fontsize=10)
+        calls = effects.by_type.query("feature == @feature").set_index("cell_type")["call"]
+        # Groups other than the tested types have only the feature's call.
+        calls = own["group"].astype(str).map(calls).fillna(effects.table["call"][feature])
+        _intervals(each, own, groups.get_indexer(own["group"]), calls.to_numpy())
     return figure
 
 
@@ -143,21 +182,35 @@ def _clearest_archetype(table: pd.DataFrame) -> str:
     return str(clarity.groupby(table["archetype"], observed=True).sum().idxmax())
 
 
-def _intervals(ax: Axes, table: pd.DataFrame, heights: np.ndarray, call: str) -> None:
+def _intervals(ax: Axes, table: pd.DataFrame, heights: np.ndarray, calls: np.ndarray) -> None:
     ax.axvline(0, color="#cccccc", linewidth=0.8)
-    unknown = table["effect"].isna().to_numpy()
-    confounded = table["confounded"].to_numpy(bool) & ~unknown
-    for rows, look in ((~confounded & ~unknown, CALLS[call]), (confounded, CALLS["confounded"])):
-        ax.hlines(heights[rows], table["lower"][rows], table["upper"][rows], look.colour, linewidth=1.3)
-        ax.plot(table["effect"][rows], heights[rows], look.marker, color=look.colour, markersize=5)
+    effect, lower, upper = table[["effect", "lower", "upper"]].to_numpy().T
+    unknown, clear = np.isnan(effect), (lower > 0) | (upper < 0)
+    kinds = np.where(table["confounded"], "confounded", np.where(clear, calls, "none"))
+    looks = {kind: _UNCLEAR if kind in ("none", "untested") else CALLS[kind] for kind in pd.unique(kinds[~unknown])}
+    if looks:
+        spanned = clear | (upper - lower <= _WIDE * np.nanmedian(upper - lower))
+        ends = np.array([min(lower[spanned].min(), 0), max(upper[spanned].max(), 0)])
+        left, right = ends + np.array([-1, 1]) * (0.08 * np.ptp(ends) or 1)
+        ax.set_xlim(left, right)
+        for edge, beyond, arrow in ((left, lower < left, "<"), (right, upper > right, ">")):
+            ax.plot(
+                np.full(beyond.sum(), edge), heights[beyond], arrow, color=_UNCLEAR.colour, markersize=4, clip_on=False
+            )
+    for kind, look in looks.items():
+        rows = (kinds == kind) & ~unknown
+        ax.hlines(heights[rows], lower[rows], upper[rows], look.colour, linewidth=1.3)
+        ax.plot(effect[rows], heights[rows], look.marker, color=look.colour, markersize=5)
     for height in heights[unknown]:
         place: Any = {"transform": ax.get_yaxis_transform(), "ha": "center", "va": "center", "path_effects": HALO}
         ax.text(0.5, height, "not estimable", fontsize=7, color="#666666", **place)
-    if confounded.any():
+    if looks:
         # In inches: the ticks, and each line of the axis label.
         drop = 0.24 + 0.16 * len(ax.get_xlabel().splitlines())
         below = ax.transAxes + ScaledTranslation(0, -drop, ax.figure.dpi_scale_trans)
-        legend(ax, [CALLS["confounded"]], loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below)
+        legend(
+            ax, list(dict.fromkeys(looks.values())), loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below
+        )
 
 
 def _draw(

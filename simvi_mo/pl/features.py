@@ -9,12 +9,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import stats
 
-from simvi_mo.effects.calls import HUBER_SCALES
+from simvi_mo.effects.calls import HUBER_SCALES, Q_THRESHOLD
 from simvi_mo.errors import InputError
 from simvi_mo.pl.colouring import DIVERGING
 from simvi_mo.pl.style import (
     CALLS,
     DOUBTFUL,
+    VERMILION,
     Look,
     legend,
     literal,
@@ -34,8 +35,8 @@ _STRONGEST_SHOWN = 12
 def r2(effects: Effects, *, n_labels: int = 12, ax: Axes | None = None) -> Axes:
     """Draw the paper's scatter of variance explained by surroundings against that explained by identity.
 
-    The solid line is the Huber fit. Above the dashed one, ten scales higher, the paper calls a gene spatial-induced.
-    Colours and shapes show our own calls, which rest on the tests.
+    The solid line is the features' trend, by Huber regression. Above the dashed one, ten robust standard deviations
+    higher, the paper calls a gene spatial-induced. Colours and shapes show our own calls, which rest on the tests.
 
     Parameters
     ----------
@@ -45,6 +46,10 @@ def r2(effects: Effects, *, n_labels: int = 12, ax: Axes | None = None) -> Axes:
         How many of the strongest significant features to name, where there is room.
     ax
         Where to draw. By default, in a new figure.
+
+    Examples
+    --------
+    >>> ax = smo.pl.r2(fx)
     """
     table = effects.table
     points = pd.DataFrame({"x": table["r2_intrinsic"], "y": table["r2_spatial"], "kind": table["call"]}).dropna()
@@ -56,9 +61,9 @@ def r2(effects: Effects, *, n_labels: int = 12, ax: Axes | None = None) -> Axes:
         ax.set_ylim(ax.get_ylim())
         for rise, line in ((0, "-"), (HUBER_SCALES * scale, "--")):
             ax.plot(ends, slope * ends + intercept + rise, line, color="#333333", linewidth=0.9)
-        entries.append(Look(f"Huber line; dashed, {HUBER_SCALES} scales up", "#333333", "_"))
+        entries.append(Look("trend; dashed, SIMVI's cut-off", "#333333", "_"))
     name_points(ax, points[points["kind"].isin(["response", *DOUBTFUL])].nlargest(n_labels, "y"))
-    ax.set(xlabel="intrinsic R²", ylabel="spatial R²")
+    ax.set(xlabel="variance explained by identity (R²)", ylabel="remaining variance explained by surroundings (R²)")
     _legend_below(ax, entries)
     return ax
 
@@ -75,6 +80,10 @@ def calibration(effects: Effects, control: Effects | None = None, *, ax: Axes | 
         As in `r2`.
     control
         A result of `tl.shuffled_control`.
+
+    Examples
+    --------
+    >>> ax = smo.pl.calibration(fx)
     """
     points = [_quantiles(effects.table)]
     if control is not None:
@@ -110,6 +119,13 @@ def ligand_receptor(
         How many of each to keep, by their strongest correlation.
     ax
         As in `r2`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> pairs = pd.DataFrame({"ligand": ["gene1", "gene2"], "receptor": ["gene3", "gene4"]})
+    >>> strength = smo.tl.ligand_receptor_strength(mdata, pairs)
+    >>> ax = smo.pl.ligand_receptor(smo.tl.ligand_receptor_correlation(mdata, fx, strength), fx)
     """
     sizes = correlation.abs().reset_index(drop=True).T.reset_index(drop=True).T
     kept = correlation.iloc[
@@ -127,6 +143,53 @@ def ligand_receptor(
     ax.set_yticks(range(kept.shape[0]), [literal(pair) for pair in kept.index], fontsize=8)
     ax.set(xlabel="spatial effect on", ylabel="ligand–receptor strength")
     return ax
+
+
+def comparison(table: pd.DataFrame, *, n_labels: int = 10, ax: Axes | None = None) -> Axes:
+    """Draw each feature's effect in one condition against that in the other. Equal effects lie on the diagonal.
+
+    Parameters
+    ----------
+    table
+        A result of `tl.compare`.
+    n_labels, ax
+        As in `r2`.
+
+    Examples
+    --------
+    >>> study = smo.datasets.simulate(600, 30, 0, n_proteins=0, n_sections=4)["rna"]
+    >>> study.obs["treated"] = study.obs["section"].isin(["section1", "section2"])
+    >>> _ = smo.fit(study, library_key="section", config=smo.Config(epochs=2))
+    >>> table = smo.tl.compare(study, smo.spatial_effects(study), sample_key="section", condition_key="treated")
+    >>> ax = smo.pl.comparison(table)
+    """
+    require_comparison(table)
+    table = table.set_index("feature") if "feature" in table else table
+    kinds = np.where(table["qval"] < Q_THRESHOLD, "differs", "alike")
+    points = pd.DataFrame(
+        {"x": table["effect_reference"], "y": table["effect_group"], "kind": kinds, "p": table["pval"]}
+    ).dropna()
+    ax = one_panel(ax, (5.6, 5))
+    looks = {"alike": Look("no difference found", "#a8a8a8", "."), "differs": Look("q < 0.05", VERMILION, "o")}
+    entries = scatter_by_kind(ax, points, looks)
+    for slope in (0, 1):
+        ax.axline((0, 0), slope=slope, color="#333333" if slope else "#cccccc", linewidth=0.8, zorder=0)
+    ax.axvline(0, color="#cccccc", linewidth=0.8, zorder=0)
+    name_points(ax, points[points["kind"] == "differs"].nsmallest(n_labels, "p"))
+    reference, group = map(literal, condition_names(table))
+    ax.set(xlabel=f"effect of the driver in {reference}", ylabel=f"effect of the driver in {group}")
+    _legend_below(ax, entries)
+    return ax
+
+
+def require_comparison(table: object) -> None:
+    if not {"effect_reference", "effect_group", "qval"} <= set(getattr(table, "columns", [])):
+        raise InputError("A comparison is the table that smo.tl.compare returns. Pass it with all its columns.")
+
+
+def condition_names(table: pd.DataFrame) -> list[str]:
+    """Give the reference and the group of a result of `tl.compare`. One that was read from a file has lost them."""
+    return table.attrs.get("conditions", ["the reference", "the group"])
 
 
 def _quantiles(table: pd.DataFrame) -> pd.DataFrame:

@@ -34,19 +34,23 @@ def training(fitted: Model | Data, *, fit_key: str | None = None, ax: Panels = N
         The `key_added` of the fit.
     ax
         Two axes.
+
+    Examples
+    --------
+    >>> figure = smo.pl.training(model)
     """
     history = fitted.history if hasattr(fitted, "history") else read_fit(fitted, fit_key).record.history
     losses = {"training": ("training cells", BLUE, "o-"), "validation": ("held-out cells", ORANGE, "s--")}
     restraints = {
-        "intrinsic_kl": ("intrinsic KL", BLUE, "o-"),
-        "spatial_kl": ("spatial KL", ORANGE, "s--"),
-        "penalty": ("penalty", GREEN, "^:"),
+        "intrinsic_kl": ("KL divergence, intrinsic", BLUE, "o-"),
+        "spatial_kl": ("KL divergence, spatial", ORANGE, "s--"),
+        "penalty": ("independence penalty", GREEN, "^:"),
     }
     figure, axes = panels(ax, 2, 2, (4.6, 3.2))
-    for each, curves, title in zip(axes, (losses, restraints), ("Reconstruction loss", "Restraints"), strict=True):
+    for each, curves, title in zip(axes, (losses, restraints), ("Reconstruction loss", "Regularisation"), strict=True):
         for column, (label, colour, line) in curves.items():
             each.plot(history["step"], history[column], line, color=colour, label=label, markersize=4)
-        each.set(xlabel="step", ylabel="per cell")
+        each.set(xlabel="training step", ylabel="loss per cell")
         each.set_title(title, fontsize=11)
         each.legend(frameon=False, fontsize=9)
     return figure
@@ -83,6 +87,10 @@ def embedding(
         The `key_added` of the fit.
     ax
         An Axes for each colouring.
+
+    Examples
+    --------
+    >>> figure = smo.pl.embedding(mdata, "spatial", "cell_type", method="pca")
     """
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
@@ -111,7 +119,7 @@ def embedding(
         each.scatter(xy[:, 0], xy[:, -1], size, colouring.of_cells(cells), linewidths=0, rasterized=True)
         colouring.explain(each)
         by = "" if values.name is None else f" by {literal(values.name)}"
-        each.set_title(f"{literal(key)}{by}", fontsize=11)
+        each.set_title(f"{f'{basis.capitalize()} embedding' if key != basis else literal(key)}{by}", fontsize=11)
         axis = f"{_METHODS[method]} " if reduced else ""
         each.set(xticks=[], yticks=[], xlabel=f"{axis}1", ylabel=f"{axis}2")
     return figure

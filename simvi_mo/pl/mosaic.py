@@ -18,6 +18,7 @@ from simvi_mo.data.slots import has_record, read_record
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.pl.colouring import Categories, Colouring
 from simvi_mo.pl.style import Panels, literal, panels
+from simvi_mo.pl.units import length_unit
 
 Sections: TypeAlias = str | Sequence[str] | None
 
@@ -38,9 +39,10 @@ class Mosaic:
     #: The lower left and upper right corners.
     corners: np.ndarray
     spacing: float
+    unit: str
 
     @classmethod
-    def of(cls, data: Data, sections: Sections, fit_key: str | None) -> Mosaic:
+    def of(cls, data: Data, sections: Sections, fit_key: str | None, max_sections: int | None = MAX_SECTIONS) -> Mosaic:
         if not has_record(data, fit_key):
             raise InputError(
                 "Plots of the tissue take its sections from a fit. Run smo.fit(data), or name it with fit_key."
@@ -49,7 +51,7 @@ class Mosaic:
         xy, library = coordinates(data, keys.spatial_key)[:, :2], categories(data, keys.library_key)
         members = pd.Series(library).where(~np.isnan(xy[:, 0])).dropna()
         cells_of = {name: own.index.to_numpy() for name, own in members.groupby(members, observed=True)}
-        names = list(cells_of)[:MAX_SECTIONS] if sections is None else [str(name) for name in np.ravel(sections)]
+        names = list(cells_of)[:max_sections] if sections is None else [str(name) for name in np.ravel(sections)]
         for name in set(names) - cells_of.keys():
             raise not_found(name, "the sections", cells_of)
         if not names:
@@ -78,6 +80,7 @@ class Mosaic:
             n_omitted,
             corners,
             _spacing(xy[cells], np.ptp(corners, axis=0).max()),
+            length_unit(data),
         )
 
     def draw(self, layers: Mapping[str, Colouring], ax: Panels) -> tuple[Figure, list[Axes]]:
@@ -96,11 +99,11 @@ class Mosaic:
         row_aspect = 3.2 if len(layers) < 5 else 4.4
         n_columns = max(min(round(row_aspect / aspect), len(layers), 4 // self.n_columns), 1)
         tallest = 4.2 if self.n_columns < 4 else 6
-        width = min(11 / n_columns - 1, tallest * aspect, 9)
+        width = min(11 / n_columns - 1.15, tallest * aspect, 9)
         n_labels = max((len(layer.lines) for layer in layers if isinstance(layer, Categories)), default=0)
         height = max(width / aspect, min(0.18 * n_labels, 4), 1.5)
-        margin = max(layer.legend_inches if isinstance(layer, Categories) else 1 for layer in layers)
-        return n_columns, (max(width, 2.2) + margin, height + 0.7)
+        margin = max(layer.legend_inches if isinstance(layer, Categories) else 1.15 for layer in layers)
+        return n_columns, (max(width, 2.2) + margin, height + 0.9)
 
     def _paint(self, ax: Axes, colouring: Colouring) -> None:
         if len(self.cells) <= MAX_DOTS:
@@ -121,11 +124,26 @@ class Mosaic:
         xlim, ylim = self.corners.T + np.array([-self.spacing, self.spacing])
         ax.set(xlim=xlim, ylim=ylim, aspect="equal")
         ax.set_axis_off()
+        scale_bar(ax, self.unit)
         for name, (x, y) in self.captions.items():
             ax.text(x, y, literal(name, 64 // self.n_columns), ha="center", va="bottom", fontsize=8, color="#444444")
         if self.n_omitted:
             note = f"{self.n_omitted:,} more sections are not shown"
             ax.text(-0.005, 0.5, note, transform=ax.transAxes, rotation=90, ha="right", va="center", fontsize=8)
+
+
+def scale_bar(ax: Axes, unit: str) -> None:
+    """Draw a round length, of up to a quarter of the width, in a strip that is added below the tissue."""
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    most = (right - left) / 4
+    power = 10 ** np.floor(np.log10(most))
+    length = max(step * power for step in (1, 2, 5) if step * power <= most)
+    strip = 0.05 * max(top - bottom, (right - left) / 2)
+    ax.set_ylim(bottom - strip, top)
+    level = bottom - 0.7 * strip
+    ax.plot([left, left + length], [level, level], color="black", linewidth=2, solid_capstyle="butt", clip_on=False)
+    words = f"{length:,.10g} {literal(unit)}"
+    ax.annotate(words, (left + length, level), (4, 0), textcoords="offset points", va="center", fontsize=8)
 
 
 def _count_columns(n_sections: int, aspect: float) -> int:

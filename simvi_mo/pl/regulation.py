@@ -55,6 +55,10 @@ def volcano(
         How many of the most significant to name, where there is room. Of near-identical motifs, only the best is.
     ax
         Where to draw. By default, in a new figure.
+
+    Examples
+    --------
+    >>> ax = smo.pl.volcano(smo.tl.differential(mdata, "atac", groupby="niche", group="0"))
     """
     table = _of_group(table, group)
     size = next((column for column in _SIZES if column in table), None)
@@ -100,6 +104,12 @@ def motif_volcano(
         The most logos to draw.
     release
         The JASPAR release, without `matches`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> numbers = {"log2_enrichment": 2.0, "pval": 1e-9, "qval": 1e-6, "leads_family": True}
+    >>> figure = smo.pl.motif_volcano(pd.DataFrame(numbers, ["MA0139.2"]))
     """
     table = _of_group(table, group)
     if "leads_family" not in table:
@@ -128,6 +138,10 @@ def logo(motif: Motif | str, *, release: str | None = None, ax: Axes | None = No
         The JASPAR release. By default, the newest.
     ax
         As in `volcano`.
+
+    Examples
+    --------
+    >>> ax = smo.pl.logo("CTCF")
     """
     motif = motif if isinstance(motif, Motif) else _from_jaspar(motif, release)
     probabilities = motif.probabilities

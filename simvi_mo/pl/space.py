@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -11,8 +13,9 @@ from simvi_mo.data.slots import read_fit, read_graph
 from simvi_mo.data.spatialdata import takes_spatialdata
 from simvi_mo.errors import not_found
 from simvi_mo.pl.colouring import Categories, Color, cell_values, colouring_of
-from simvi_mo.pl.mosaic import Mosaic, Sections
-from simvi_mo.pl.style import BLUE, literal, one_panel
+from simvi_mo.pl.mosaic import Mosaic, Sections, scale_bar
+from simvi_mo.pl.style import BLUE, NICHE_PALETTE, literal, one_panel
+from simvi_mo.pl.units import length_unit
 from simvi_mo.tl.description import place_names
 
 
@@ -28,7 +31,8 @@ def tissue(
 ) -> Axes:
     """Colour the cells in place, with the sections side by side at one scale.
 
-    Above 50,000 cells, each pixel shows the mean of its few cells, or the label of one of them.
+    Above 50,000 cells, each pixel shows the mean of its few cells, or the label of one of them. The scale bar is in
+    ``uns["spatial_unit"]``, such as ``"µm"``, or without that in coordinate units.
 
     Parameters
     ----------
@@ -44,6 +48,10 @@ def tissue(
         The `key_added` of the fit.
     ax
         Where to draw. By default, in a new figure.
+
+    Examples
+    --------
+    >>> ax = smo.pl.tissue(mdata, "cell_type")
     """
     values = cell_values(data, color)
     title = "" if values.name is None else literal(values.name, 60)
@@ -56,12 +64,26 @@ def niches(
 ) -> Axes:
     """Draw the niches that `tl.niches` wrote to ``obs[key]``, with their names from `tl.describe` in the legend.
 
-    The other arguments are those of `tissue`.
+    Parameters
+    ----------
+    data, sections, fit_key, ax
+        As in `tissue`.
+    key
+        The obs column of niches.
+
+    Examples
+    --------
+    >>> ax = smo.pl.niches(mdata)
     """
     if key not in obs_keys(data):
         raise not_found(key, "obs", obs_keys(data), "Run smo.tl.niches(data) first.")
-    mosaic = Mosaic.of(data, sections, fit_key)
-    colouring = Categories.of(cell_values(data, key), place_names(data, key, fit_key))
+    return draw_niches(data, key, place_names(data, key, fit_key), sections, fit_key, ax)
+
+
+def draw_niches(
+    data: Data, key: str, names: Mapping[Hashable, str], sections: Sections, fit_key: str | None, ax: Axes | None
+) -> Axes:
+    mosaic, colouring = Mosaic.of(data, sections, fit_key), Categories.of(cell_values(data, key), names, NICHE_PALETTE)
     return mosaic.draw({literal(key, 60): colouring}, ax)[1][0]
 
 
@@ -79,6 +101,10 @@ def graph(
         By default, the first.
     max_cells
         Of a larger section, a square of this many cells around its middle is drawn.
+
+    Examples
+    --------
+    >>> ax = smo.pl.graph(mdata, max_cells=200)
     """
     fitted = read_fit(data, fit_key)
     library, xy = fitted.library, coordinates(data, fitted.keys.spatial_key)[:, :2]
@@ -88,11 +114,13 @@ def graph(
     edges = read_graph(data, fit_key)[shown].tocoo()
 
     ax = one_panel(ax, (5.5, 5.5))
-    ax.scatter(xy[shown, 0], xy[shown, 1], 5, BLUE, linewidths=0, zorder=2)
+    ax.scatter(xy[shown, 0], xy[shown, 1], 5, BLUE, linewidths=0, zorder=2, rasterized=True)
     lines = np.stack([xy[shown[edges.row]], xy[edges.col]], axis=1)
-    ax.add_collection(LineCollection(list(lines), colors="#777777", linewidths=0.35, zorder=1), autolim=False)
+    links = LineCollection(list(lines), colors="#777777", linewidths=0.35, zorder=1, rasterized=True)
+    ax.add_collection(links, autolim=False)
     where = f" of {literal(section)}" if len(library.categories) > 1 else ""
-    ax.set_title(f"Neighbour graph{where}: {len(shown):,} of {len(members):,} cells", fontsize=11)
+    ax.set_title(f"Neighbour graph{where} ({len(shown):,} of {len(members):,} drawn)", fontsize=11)
     ax.set_aspect("equal")
     ax.set_axis_off()
+    scale_bar(ax, length_unit(data))
     return ax

@@ -22,10 +22,15 @@ if TYPE_CHECKING:
 Panels: TypeAlias = Axes | Sequence[Axes] | np.ndarray | None
 
 GREY = "#d4d4d4"
-# Okabe and Ito's colours, then each the farthest from all before it under normal, protan and deutan vision.
+# Okabe and Ito's seven, then colours that lie far from all before them in OKLab.
 PALETTE = [
-    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000088", "#332200", "#88ee77",
-    "#4477ff", "#dd1144", "#881144", "#225500", "#991188", "#aaddaa", "#447777", "#ffccff", "#aaaa55", "#331144",
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#881166", "#445511", "#9944ff",
+    "#33dd88", "#111111", "#ff2266", "#4411cc", "#33eeff", "#8c4a1a", "#cc11aa", "#b8b0ff", "#ffc9b0", "#999933",
+]  # fmt: skip
+# Paul Tol's muted eight, and more found in that way. None is in `PALETTE`, so that no niche passes for a cell type.
+NICHE_PALETTE = [
+    "#332288", "#ddcc77", "#cc6677", "#88ccee", "#117733", "#aa4499", "#44aa99", "#882255", "#2288ff", "#664400",
+    "#77bb00", "#6644cc", "#77ffaa", "#bb88dd", "#005577", "#aa8800", "#ff9966", "#bb4400", "#ff77aa", "#00ffff",
 ]  # fmt: skip
 BLUE, ORANGE, GREEN, PINK, SKY, VERMILION = PALETTE[:6]
 HALO = [withStroke(linewidth=2.5, foreground="white")]

@@ -7,18 +7,27 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import pandas as pd
 
-from simvi_mo.data.access import Data
+from simvi_mo._utils.files import file_stems
+from simvi_mo.data.access import Data, coordinates, obs_column, obs_keys
+from simvi_mo.data.graph import from_coordinates, located_rows
 from simvi_mo.data.slots import StoredFit, read_fit
 from simvi_mo.diagnostics import Diagnostics
+from simvi_mo.effects.drivers import UNEXPLAINED
 from simvi_mo.errors import InputError
+from simvi_mo.pl.units import outcome_unit
 from simvi_mo.tl.cell_types import identities_of
+from simvi_mo.tl.description import Description
+from simvi_mo.tl.problems import types_of
 
 if TYPE_CHECKING:
     from simvi_mo.effects import Effects
     from simvi_mo.tl import Regulation
 
+#: Enough neighbouring positions to tell a grid of spots.
+_PROBED_CELLS = 500
 _ORDER_OF_CALLS = {"response": 0, "spill-over": 1, "confounded": 2, "none": 3, "untested": 4}
 
 
@@ -59,6 +68,45 @@ class Analysis:
     #: Analyses that were asked for but could not be done, and why.
     failures: list[str] = field(default_factory=list)
     overall: Overall | None = None
+    #: A cohort's tables, where they cover more cells than `data` hold.
+    totals: dict[str, HasTables] = field(default_factory=dict)
+    #: Results of `tl.compare`.
+    comparisons: dict[str, pd.DataFrame] = field(default_factory=dict)
+    #: Whether the reader used the command line, and has its files beside the report.
+    from_command: bool = False
+    #: The number of cells pooled for niches, if it is known.
+    niche_scale: float | None = None
+
+    def say(self, in_python: str, on_command_line: str) -> str:
+        return on_command_line if self.from_command else in_python
+
+    @property
+    def tables(self) -> dict[str, HasTables]:
+        return {**self.effects, **self.totals}
+
+    @property
+    def stems(self) -> dict[str, str]:
+        return file_stems(self.tables)
+
+    def params(self, name: str) -> dict[str, Any]:
+        """Give an outcome's settings. One that only a cohort's totals have was estimated like the first."""
+        return (
+            self.effects[name].params
+            if name in self.effects
+            else next(iter(self.effects.values())).params | {"unit": None}
+        )
+
+    def unit(self, name: str) -> str:
+        return outcome_unit(self.params(name))
+
+    def outcome(self, name: str) -> Any:
+        """Give what selects an outcome's values again, or None."""
+        return self.params(name).get("outcome") or self.measured
+
+    @cached_property
+    def by_type(self) -> dict[str, pd.DataFrame]:
+        """By outcome: `Effects.by_type`, with the effect of each named driver. Calls come first, as in `ranked`."""
+        return {name: _with_sizes(each) for name, each in self.tables.items()}
 
     @cached_property
     def fit(self) -> StoredFit:
@@ -78,24 +126,80 @@ class Analysis:
     def n_cells(self) -> int:
         return self.overall.n_cells if self.overall else self.data.n_obs
 
+    @property
+    def n_steps(self) -> int:
+        return int(self.fit.record.history["step"].max())
+
     @cached_property
     def batches(self) -> pd.Series:
         return pd.Series(self.fit.batch, self.data.obs_names, name="batch")
 
     @cached_property
+    def noun(self) -> str:
+        xy = coordinates(self.data, self.fit.keys.spatial_key)
+        xy = xy[max(located_rows(xy, self.fit.library.codes), key=len)]
+        patch = xy[np.argsort(np.linalg.norm(xy - np.median(xy, 0), axis=1))[:_PROBED_CELLS]]
+        return "spots" if from_coordinates(patch, np.zeros(len(patch), int)).on_lattice(patch) else "cells"
+
+    @property
+    def labels_key(self) -> str | None:
+        """The obs column of the user's cell types, by which the first outcome was tested."""
+        by = next((effects.params.get("by") for effects in self.effects.values()), None)
+        return by if by in obs_keys(self.data) else self.fit.keys.labels_key
+
+    @cached_property
     def cell_types(self) -> pd.Series:
         """The user's labels or, without any, the joined identity groups by which effects are tested."""
-        if key := self.fit.keys.labels_key:
-            labels = self.fit.label.reorder_categories(self.fit.label.categories.sort_values())
+        if key := self.labels_key:
+            labels = types_of(self.data, self.fit, None if key == self.fit.keys.labels_key else key)
+            labels = labels.reorder_categories(labels.categories.sort_values())
         else:
             labels = identities_of(self.fit, self.fit.label).cell_type
         return pd.Series(labels, self.data.obs_names, name=key or "identity group")
 
+    @cached_property
+    def niches(self) -> pd.DataFrame | None:
+        """The table of `tl.describe`."""
+        if self.niche_key is None:
+            return None
+        by = None if self.labels_key == self.fit.keys.labels_key else self.labels_key
+        return Description(self.data, self.niche_key, self.fit_key, by, needs_markers=False).table()
 
-def ranked(effects: HasTables, *, by_type: bool = False) -> pd.DataFrame:
-    """Give a table with responses first, strongest first, and each call beside its feature."""
-    table = effects.by_type if by_type else effects.table.rename_axis("feature").reset_index()
+    @cached_property
+    def named_niches(self) -> pd.Series | None:
+        if self.niche_key is None or self.niches is None:
+            return None
+        names = {key: f"{key}: {name}" if name else str(key) for key, name in self.niches["name"].items()}
+        return obs_column(self.data, self.niche_key).astype("category").cat.rename_categories(names)
+
+
+def ranked(table: pd.DataFrame) -> pd.DataFrame:
+    """Give `table` or `by_type` with responses first, strongest first, and each call beside its feature."""
+    table = table if "feature" in table else table.rename_axis("feature").reset_index()
     table = table.sort_values("r2_spatial", ascending=False, kind="stable")
     table = table.sort_values("call", key=lambda calls: calls.astype(object).map(_ORDER_OF_CALLS), kind="stable")
-    first = ["feature", *["cell_type"] * by_type, "call", "r2_spatial"]
+    first = [name for name in ("feature", "cell_type", "call", "r2_spatial") if name in table]
     return table[list(dict.fromkeys([*first, *table]))].reset_index(drop=True)
+
+
+def _with_sizes(effects: HasTables) -> pd.DataFrame:
+    rows = effects.by_type
+    called = ~rows["call"].isin(["none", "untested"])
+    # The others keep their order, in which they compress far better.
+    rows = pd.concat([ranked(rows[called]), rows[~called]], ignore_index=True)
+    keys = ["feature", "cell_type", "driver"]
+    named = rows.loc[(rows["call"] == "response") & (rows["driver"] != UNEXPLAINED), keys]
+    sizes = pd.DataFrame(
+        columns=["effect", "lower", "upper", "driver_pval", "n_neighbours", "driver_range"], dtype=float
+    )
+    if len(named):
+        found = named.reset_index().merge(effects.drivers(named["feature"].unique())).set_index("index")
+        found = found.assign(n_neighbours=found.get("n_neighbours", 0), driver_pval=found["pval"])
+        found["driver_range"] = [
+            f"{low:.0%} to {high:.0%} of {reach}" if reach else f"{low:.3g} to {high:.3g}"
+            for low, high, reach in zip(
+                found["exposure_low"], found["exposure_high"], found["n_neighbours"], strict=True
+            )
+        ]
+        sizes = found[sizes.columns]
+    return rows.join(sizes)

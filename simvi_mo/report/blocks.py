@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import base64
 import io
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
+from urllib.parse import quote
 
-import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from simvi_mo.pl.style import CALLS, DOUBTFUL
+from simvi_mo.pl.style import CALLS
+from simvi_mo.report.packing import Blobs, Packed
 
-MAX_ROWS = 300
-_DPI, _SCREEN_DPI = 140, 94
+#: Of rasterised points: in a main figure the least that journals take, and in others enough for a screen.
+_MAIN_DPI, _DPI = 300, 170
+_PIXELS_PER_POINT = 1.15
 _HEADERS = {
-    "r2_spatial": "spatial R²", "r2_intrinsic": "intrinsic R²", "pval": "p", "qval": "q", "log2fc": "log₂ fold change",
-    "log2_enrichment": "log₂ enrichment", "n_peaks": "peaks",
+    "r2_spatial": "spatial R²", "r2_intrinsic": "identity R²", "pval": "p", "qval": "q", "log2fc": "log₂ fold change",
+    "log2_enrichment": "log₂ enrichment", "n_peaks": "peaks", "n_cells": "n", "call": "result", "lower": "95% from",
+    "upper": "95% to", "spill_share": "share spilled in", "spill_source": "spilled from",
+    "tss_distance": "to its start (bp)", "peak_log2fc": "peak's log₂ fold change",
+    "factor_log2fc": "factor's log₂ fold change",
 }  # fmt: skip
 
 
@@ -30,52 +36,79 @@ class Heading:
 
 @dataclass
 class Picture:
-    image: str
-    width: int
+    svg: str
     caption: str
+    #: A main figure has one, under which a run also saves it.
+    name: str | None
 
     @classmethod
-    def of(cls, plot: Figure | Axes, caption: str) -> Picture:
-        """Encode a plot, and close it."""
-        figure, encoded = plot.get_figure() if isinstance(plot, Axes) else plot, io.BytesIO()
+    def of(cls, plot: Figure | Axes, caption: str, name: str | None = None) -> Picture:
+        """Draw a plot, and close it."""
+        figure, drawn = plot.get_figure() if isinstance(plot, Axes) else plot, io.StringIO()
         assert isinstance(figure, Figure)
-        # Lossy, as dense tissue is noise that PNG cannot shrink.
-        figure.savefig(encoded, format="webp", dpi=_DPI, bbox_inches="tight", pil_kwargs={"quality": 88, "method": 2})
+        for layer in (layer for ax in figure.axes for layer in ax.collections if layer.get_rasterized()):
+            layer.set_antialiased(False)  # soft edges would make the image five times as large
+        # Laid out here, once. To find its own bounds, savefig would rasterise every layer twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        bounds = figure.get_tightbbox().padded(0.08)
+        with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "simvi_mo"}):
+            blank = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+            figure.savefig(drawn, format="svg", dpi=_MAIN_DPI if name else _DPI, bbox_inches=bounds, metadata=blank)
         plt.close(figure)
-        width = round(plt.imread(io.BytesIO(encoded.getvalue()), "webp").shape[1] * _SCREEN_DPI / _DPI)
-        return cls(base64.b64encode(encoded.getvalue()).decode(), width, caption)
+        return cls(drawn.getvalue(), caption, name)
+
+    @property
+    def address(self) -> str:
+        """A data URL. It has no double quote or bracket, so it cannot end its attribute."""
+        return "data:image/svg+xml;charset=utf-8," + quote(self.svg, safe="/+=:;,() ")
+
+    @property
+    def width(self) -> int:
+        return round(float(re.findall(r'width="([\d.]+)pt"', self.svg[:1000])[0]) * _PIXELS_PER_POINT)
 
 
-@dataclass
-class Row:
-    #: Each cell's text and, for sorting, its number or None.
-    cells: list[tuple[str, float | None]]
-    doubtful: bool
-
-
-@dataclass
+@dataclass(eq=False)
 class Table:
-    columns: list[str]
-    numeric: list[bool]
-    rows: list[Row]
-    caption: str
+    """The index is left out. A column ``call`` is spelt out, and marks doubtful rows."""
 
-    @classmethod
-    def of(cls, frame: pd.DataFrame, caption: str) -> Table:
-        """Take the first rows, without the index. A column ``call`` is spelt out, and marks doubtful rows."""
-        if len(frame) > MAX_ROWS:
-            caption += f" The first {MAX_ROWS} of {len(frame):,} rows are shown."
-        frame = frame.head(MAX_ROWS)
-        doubtful = np.zeros(len(frame), bool)
+    frame: pd.DataFrame
+    caption: str
+    #: Where all of its rows and columns are.
+    whole: str = ""
+    #: The columns of names that the search finds, the outcome that they belong to, and the caption of a name's rows.
+    keys: Collection[str] = ()
+    outcome: str | None = None
+    lookup_caption: str = ""
+    #: The columns by which rows can be chosen.
+    filters: Collection[str] = ()
+    #: Whether it has a row for each of the outcome's features, or for each in each cell type.
+    lists_features: bool = False
+    lists_types: bool = False
+
+    def pack(self, blobs: Blobs, room: float) -> Packed:
+        """If the rows take more than `room` bytes, the last are left out. A list of features is always whole."""
+        frame, n_blobs, size = self.frame, len(blobs.numbers), blobs.size
         if "call" in frame:
-            doubtful = frame["call"].isin(DOUBTFUL).to_numpy()
-            frame = frame.assign(call=[CALLS[call].words for call in frame["call"]])
-        numeric = [dtype.kind in "iuf" for dtype in frame.dtypes]
-        rows = [
-            Row([_cell(value, is_number) for value, is_number in zip(values, numeric, strict=True)], marked)
-            for values, marked in zip(frame.itertuples(index=False), doubtful, strict=True)
-        ]
-        return cls([_HEADERS.get(name, str(name).replace("_", " ")) for name in frame], numeric, rows, caption)
+            frame = frame.assign(call=frame["call"].map({call: look.words for call, look in CALLS.items()}))
+        while True:
+            columns = [self._column(blobs, str(name), column) for name, column in frame.items()]
+            if self.lists_features or blobs.size - size <= room:
+                break
+            frame = frame.head(int(0.9 * len(frame) * room / (blobs.size - size)))
+            blobs.keep_first(n_blobs)
+        cut = f"Only the first {len(frame):,} of {len(self.frame):,} rows fit this file. " * (
+            len(frame) < len(self.frame)
+        )
+        texts = {"whole": cut + self.whole, "lookup_caption": f"{self.lookup_caption} {cut and cut + self.whole}"}
+        shared = {name: getattr(self, name) for name in ("caption", "outcome", "lists_features", "lists_types")}
+        return shared | texts | {"columns": columns, "n_rows": len(frame)}
+
+    def _column(self, blobs: Blobs, name: str, column: pd.Series) -> Packed:
+        header = _HEADERS.get(name, name.replace("_", " "))
+        roles = {"name": name, "header": header, "key": name in self.keys, "filter": name in self.filters}
+        return roles | blobs.add_column(column.astype(object) if name in self.keys else column)
 
 
 Block: TypeAlias = str | Heading | Picture | Table
@@ -85,12 +118,3 @@ Block: TypeAlias = str | Heading | Picture | Table
 class Section:
     title: str
     blocks: list[Block]
-
-
-def _cell(value: Any, is_number: bool) -> tuple[str, float | None]:
-    if pd.isna(value):
-        return "", None
-    if not is_number:
-        return str(value), None
-    text = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1e}" if 0 < abs(value) < 1e-3 else f"{value:.3g}"
-    return text, float(np.clip(float(value), -1e308, 1e308))

@@ -50,7 +50,7 @@ def sheet(sections, tmp_path_factory):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr(results, "write_analysis", lambda analysis, path, title: path.write_text(title))
+    monkeypatch.setattr(results, "write_analysis", lambda analysis, path, title: path.write_text(title) and {})
 
 
 @pytest.fixture

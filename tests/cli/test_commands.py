@@ -11,8 +11,9 @@ import pytest
 from mudata import MuData
 
 import simvi_mo as smo
+from simvi_mo._utils.files import file_stems
 from simvi_mo.cli import main, results
-from simvi_mo.cli.folder import ResultFolder, file_stems
+from simvi_mo.cli.folder import ResultFolder
 
 BRIEF = ["--epochs", "2", "--niches", "3", "--quiet"]
 HOSTILE_KEY = "..=<b>x$"
@@ -45,7 +46,7 @@ def no_fitting(monkeypatch):
 @pytest.fixture
 def no_plots(monkeypatch):
     """The report has its own tests, and takes most of a small run's time."""
-    monkeypatch.setattr(results, "write_analysis", lambda analysis, path, title: path.write_text(title))
+    monkeypatch.setattr(results, "write_analysis", lambda analysis, path, title: path.write_text(title) and {})
 
 
 @pytest.fixture(scope="module")

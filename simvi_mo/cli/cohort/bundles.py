@@ -21,7 +21,8 @@ from simvi_mo._utils.torch_defaults import plain_torch
 from simvi_mo.cli.cohort.plan import PLAN, CohortPlan
 from simvi_mo.cli.cohort.reading import load
 from simvi_mo.cli.cohort.unfinished import Unfinished
-from simvi_mo.cli.folder import MODEL, file_stems
+from simvi_mo.cli.folder import MODEL
+from simvi_mo.cli.options import set_unit
 from simvi_mo.cli.results import effects_of_modalities, step, unused_key, write_annotated, write_cells
 from simvi_mo.data.access import SAMPLE, Data
 from simvi_mo.data.slots import read_fit, spare_key
@@ -78,6 +79,7 @@ def analyse(args: Namespace, unfinished: Unfinished, bundle: Bundle) -> None:
 def _annotate(args: Namespace, model: smo.Model, plan: CohortPlan, bundle: Bundle, folder: Path) -> tuple[Path, str]:
     """Write the cells with their embeddings and niches. Give the file, and the column of the niches."""
     data = load(args, bundle.samples, plan.panel)
+    set_unit(data, args)
     _embed(data, model, plan, args.device)
     fitted, niche_key = read_fit(data), unused_key(data, "niche")
     write_niches(data, fitted, niche_points(data, fitted, args.niche_scale, None), plan.regions, niche_key, None)
@@ -91,7 +93,7 @@ def _estimate(args: Namespace, annotated: Path, niche_key: str, bundle: Bundle, 
     analysis, folder = Analysis(smo.io.read(annotated, backed=True), {}, niche_key=niche_key), annotated.parent
     sums = effects_of_modalities(analysis, args)
     write_cells(analysis, folder, suffix)
-    results, stems, outcomes = [file.name for file in folder.iterdir()], file_stems(sums), {}
+    results, stems, outcomes = [file.name for file in folder.iterdir()], analysis.stems, {}
     for name, effects in analysis.effects.items():
         stem = f"{bundle.step}.{stems[name]}"
         outcomes[name] = files = {"effects": f"effects_{stems[name]}{suffix}.safetensors", "sums": f"{stem}.sums"}

@@ -65,7 +65,7 @@ def cohort_results(
         )
     analysis.overall = Overall(sum(sizes), sum(own["n_sections"] for own in notes), plan.n_fitted, len(bundles))
     analysis.notes.append(
-        f"The tests cover all {sum(sizes):,} cells. Maps, niches, intervals and shares of cells show {bundles[shown]}."
+        f"The tests cover all {sum(sizes):,} cells. Maps, curves, niches and shares of cells show {bundles[shown]}."
     )
     rows = [
         (sample.name, plan.n_cells[at], bundle.number + 1)
@@ -79,7 +79,7 @@ def cohort_results(
 def _reloaded(folder: Path, notes: dict[str, Any]) -> Analysis:
     data = smo.io.read(folder / next(name for name in notes["results"] if name.startswith("annotated")))
     effects = {name: smo.load_effects(folder / files["effects"]) for name, files in notes["outcomes"].items()}
-    return Analysis(data, effects, {}, niche_key=notes["niche_key"])
+    return Analysis(data, effects, {}, niche_key=notes["niche_key"], from_command=True)
 
 
 def _add_outcome(
@@ -91,15 +91,15 @@ def _add_outcome(
     sums, analysis = add_up(read), results.analysis
     table, by_type = tabulate(sums)
     table, huber = with_labels(table)
-    results.totals[name] = CohortEffects(table, by_type, sums)
+    analysis.totals[name] = CohortEffects(table, by_type, sums)
     if name in analysis.effects:
         analysis.effects = {
             **analysis.effects,
             name: replace(analysis.effects[name], table=table, by_type=by_type, huber=huber),
         }
     else:
-        analysis.notes.append(f"The samples that are drawn here lack {name}, so its results are only in the CSV files.")
+        analysis.notes.append(f"The samples that are drawn here lack {name}, so it has tables but no figures.")
     if conditions and (paths := [folder / own["replicates"] for own in files if "replicates" in own]):
         with step(analysis, f"Comparing conditions on {name}"):
             blocks = added_sample_effects(paths, sums.features, len(conditions.replicates.is_group))
-            results.add_comparison(name, comparison_table(blocks, conditions.replicates, table["call"]), conditions)
+            analysis.comparisons[name] = comparison_table(blocks, conditions.replicates, table["call"])
