@@ -12,6 +12,8 @@ from simvi_mo._utils.arrays import by_size, chunks, subsample
 
 #: Lloyd steps of a rough k-means: its pieces need only be small, not the best.
 _ROUGH_STEPS = 15
+#: The exact search for neighbours costs the square of this.
+_CLUSTERED_POINTS = 5000
 
 
 class Clusters(NamedTuple):
@@ -75,9 +77,9 @@ def leiden(points: np.ndarray, resolution: float, seed: int) -> np.ndarray:
     return by_size(membership)
 
 
-def leiden_of_sample(points: np.ndarray, resolution: float, seed: int, size: int = 5000) -> np.ndarray:
-    """Cluster at most `size` of the points, and give every other one its nearest one's cluster."""
-    sample = points[subsample(np.arange(len(points)), size, seed)]
+def leiden_of_sample(points: np.ndarray, resolution: float, seed: int) -> np.ndarray:
+    """Cluster a sample of the points, and give every other one its nearest one's cluster."""
+    sample = points[subsample(np.arange(len(points)), _CLUSTERED_POINTS, seed)]
     clusters = leiden(sample, resolution, seed)
     return clusters if len(sample) == len(points) else clusters[KDTree(sample).query(points, workers=-1)[1]]
 

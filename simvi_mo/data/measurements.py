@@ -31,6 +31,8 @@ _MIN_AVERAGED, _MAX_AVERAGED, _AVERAGED_VALUES = 50, 300, 5_000_000
 _CHUNK_SIZE = 0.25
 #: A chunk also has a cost for each feature. From this many, only chunks of the usual size repay it.
 _MANY_FEATURES = 150_000
+#: Bounds the memory of the sample that preprocessing is learned from.
+_SAMPLED_VALUES = 60_000_000
 _GAPS = "unmeasured"
 Result = TypeVar("Result")
 
@@ -118,9 +120,9 @@ class Measurements:
         """Load the given rows, in the given order."""
         return self._wrap({layer: read_rows(matrix, rows) for layer, matrix in self._matrices.items()})
 
-    def sample(self, rows: np.ndarray, seed: int, max_cells: int = 50_000, max_values: int = 60_000_000) -> AnnData:
+    def sample(self, rows: np.ndarray, seed: int, max_cells: int = 50_000) -> AnnData:
         """Load a random subset of `rows` that is small enough to learn preprocessing from, without empty cells."""
-        size = min(max_cells, max(int(max_values / self.values_per_row), 1000))
+        size = min(max_cells, max(int(_SAMPLED_VALUES / self.values_per_row), 1000))
         if len(rows) > size:
             rows = rows[np.sort(np.random.default_rng(seed).choice(len(rows), size, replace=False))]
         sample = self.read(rows)

@@ -52,8 +52,8 @@ class Drivers:
         pairs = [
             (code, driver, each.degrees, each.low[at], each.high[at], each.multiplicity[at])
             for code, each in enumerate(regressions)
-            for at, driver in enumerate(each.drivers if each else [])
             if each
+            for at, driver in enumerate(each.drivers)
         ]
         codes = np.array([pair[:3] for pair in pairs], int).reshape(-1, 3).T
         by_form = np.array([pair[3:] for pair in pairs]).swapaxes(0, 1) if pairs else np.zeros((3, 0, 0))

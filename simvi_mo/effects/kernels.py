@@ -71,7 +71,7 @@ class Kernel:
         """Only the ridge fit on a sparse basis needs it."""
         return sparse.diags(self._mass[:, 0], format="csr") - self.products
 
-    def pvalues(self, excess: np.ndarray, skewness: np.ndarray, crowding: np.ndarray | float = 1.0) -> np.ndarray:
+    def pvalues(self, excess: np.ndarray, skewness: np.ndarray, crowding: np.ndarray | float) -> np.ndarray:
         """Refer the sum over pairs of different cells to the chi-square distribution with its first three moments.
 
         `skewness` is the residuals'. `crowding` is above 1 where the measured cells lie together.
