@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from simvi_mo._utils.arrays import chunks, subsample
+from simvi_mo._utils.arrays import chunks, fix_signs, subsample
 from simvi_mo._utils.matrices import Matrix, column_moments, log_normalise, row_range, row_totals
 from simvi_mo._utils.products import product
 from simvi_mo._utils.threads import all_in_threads, in_threads
@@ -52,8 +52,7 @@ def leading_components(
         basis = torch.linalg.qr(torch.from_numpy(sum(in_threads(multiplied_back, pieces)))).Q.contiguous()
     scores = torch.from_numpy(product(values, basis.numpy()) - mean @ basis.numpy()).double()
     variances, rotation = torch.linalg.eigh(scores.T @ scores / n_cells)
-    loadings = (basis @ rotation.flip(1)[:, :n_components].float()).numpy()
-    loadings *= np.sign(loadings[np.abs(loadings).argmax(0), np.arange(n_components)])
+    loadings = fix_signs((basis @ rotation.flip(1)[:, :n_components].float()).numpy())
     return loadings, variances.flip(0)[:n_components].clamp_min(0).sqrt().float().numpy()
 
 

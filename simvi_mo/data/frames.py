@@ -25,6 +25,7 @@ from simvi_mo.data.access import Data, has_obsm, modalities_of, obsm_values, row
 from simvi_mo.data.barcode_tags import PREFIX, SUFFIX, barcode_tags, has_tags, repeats, share_stems
 from simvi_mo.data.column_names import IDENTITY_WORDS, SLIDE_WORDS, in_words
 from simvi_mo.data.measurements import row_sliceable
+from simvi_mo.data.spatialdata import ATTRIBUTES, SLIDE_FRAME
 from simvi_mo.errors import InputError
 
 _N_PROBES, _N_PROFILED, _N_NEIGHBOURS = 20_000, 1500, 6
@@ -76,7 +77,7 @@ def _suggested_by(key: str | None, data: Data, stack: _Stack, codes: np.ndarray)
         tags = barcode_tags(data.obs_names, SUFFIX)
         numbered = _in_runs(codes) and all(tag[-1:].isdecimal() for tag in tags.cat.categories)
         return stack.share_ground(codes[stack.cells]) and (numbered or share_stems(data.obs_names, tags)), False
-    if key is not None and key == data.uns.get("spatialdata_attrs", {}).get("region_key"):
+    if key is not None and key == data.uns.get(ATTRIBUTES, {}).get("region_key"):
         return stack.share_ground(codes[stack.cells]), False
     name = in_words(key or "")
     return bool(SLIDE_WORDS.search(name)), bool(IDENTITY_WORDS.search(name))
@@ -88,7 +89,7 @@ def _in_runs(codes: np.ndarray) -> bool:
 
 def _wider_frame(data: Data, xy: np.ndarray) -> str | None:
     """Name the slot in which spatialdata-io or squidpy keeps CosMx's positions on the slide, if it was not used."""
-    slots = (slot for slot in ("global", "spatial_fov") if has_obsm(data, slot))
+    slots = (slot for slot in (SLIDE_FRAME, "spatial_fov") if has_obsm(data, slot))
     return next(
         (slot for slot in slots if np.nanstd(obsm_values(data, slot), 0).sum() > np.nanstd(xy, 0).sum() * 1.1), None
     )

@@ -13,7 +13,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from simvi_mo._utils.arrays import indicator
+from simvi_mo._utils.arrays import indicator, subsample
 from simvi_mo._utils.matrices import Matrix, as_csr
 from simvi_mo._utils.streaming import by_rows, read_rows, row_slices, stored_per_row
 from simvi_mo._utils.threads import in_threads
@@ -123,8 +123,7 @@ class Measurements:
     def sample(self, rows: np.ndarray, seed: int, max_cells: int = 50_000) -> AnnData:
         """Load a random subset of `rows` that is small enough to learn preprocessing from, without empty cells."""
         size = min(max_cells, max(int(_SAMPLED_VALUES / self.values_per_row), 1000))
-        if len(rows) > size:
-            rows = rows[np.sort(np.random.default_rng(seed).choice(len(rows), size, replace=False))]
+        rows = rows[subsample(np.arange(len(rows)), size, seed)]
         sample = self.read(rows)
         measured = self.is_measured(sample)
         if not measured.any():

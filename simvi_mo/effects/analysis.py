@@ -88,7 +88,7 @@ class BlockAnalysis(ABC):
             )
         basis = Basis(np.vstack(treatments), _moderators(predictors, seed), predictors.classes)
         self.design = TreatmentDesign(basis, predictors.treatment.var(0), predictors.blocks())
-        inflation = np.array([1 + own.n_cells * own.self_correlation**2 for own in self.cell_types])
+        inflation = np.array([own.learned_inflation for own in self.cell_types])
         self._inflation = inflation[cohort.cell_type.codes[np.unique(predictors.classes, return_index=True)[1]]]
 
     @abstractmethod

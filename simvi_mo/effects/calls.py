@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from simvi_mo._utils.multiple_testing import adjust_pvalues, cauchy_combination
-from simvi_mo.effects.cell_type import CONSTANT, FIXED, NOTES, TOO_FEW_CELLS, TOO_FEW_VALUES
+from simvi_mo.effects.cell_type import CONSTANT, FIXED, NOTES, TOO_FEW_CELLS, is_estimated
 from simvi_mo.effects.sums import EffectSums
 
 Q_THRESHOLD = 0.05
@@ -72,7 +72,7 @@ def tabulate(sums: EffectSums, of_removed_cells: np.ndarray | bool = False) -> t
     # Evidence can be clear in the types together and in none alone, unless it is what spill-over leaves.
     responds |= (qval < Q_THRESHOLD) & ~doubted & ~spilled.any(0) & ~np.asarray(of_removed_cells)
     call = _CALLS[np.select([np.isnan(pval), doubted, responds, spilled.any(0)], range(4), 4)]
-    estimated = np.isin(by_type["note"], [0, TOO_FEW_VALUES]).any(0)
+    estimated = is_estimated(by_type["note"])
     table = {
         "r2_intrinsic": 1 - _share(by_type["beyond_identity"].sum(0), by_feature["total"], estimated),
         "r2_spatial": _share(by_type["effect_squares"].sum(0), by_type["residual_squares"].sum(0), estimated),

@@ -33,6 +33,11 @@ NOTES = (
 TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES, UNEXPOSED = 1, 2, 3, 4, 5
 
 
+def is_estimated(notes: np.ndarray) -> np.ndarray:
+    """Mark, from types × features of notes, the features with an effect. Too few values rule out only the test."""
+    return np.isin(notes, [0, TOO_FEW_VALUES]).any(0)
+
+
 @dataclass(frozen=True, eq=False)
 class EvidenceSource:
     """One description of the surroundings."""
@@ -125,6 +130,11 @@ class CellType:
         centring = SHELLS[1] ** 0.5 * (alike.mean(1) / self.nuisance.sizes[self.nuisance.strata]).mean()
         # The cell is one of about four that its neighbours receive from, which gives the root of a quarter.
         return float(centring + (self.receiver.share / 2 if self.receiver else 0))
+
+    @property
+    def learned_inflation(self) -> float:
+        """The factor by which `self_correlation` can inflate the null variance of a learned direction's score."""
+        return 1 + self.n_cells * self.self_correlation**2
 
     @cached
     def subtype_axes(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from simvi_mo.effects.cell_type import Residuals
 from simvi_mo.effects.cohort import Cohort
 from simvi_mo.effects.driver_regression import DriverRegression
 from simvi_mo.effects.exposures import SHAPES, SHARE_FORMS
-from simvi_mo.effects.patterns import EVEN_ODDS
+from simvi_mo.effects.patterns import EVEN_ODDS, MAX_FITTED_P
 
 UNEXPLAINED = "unexplained"
 #: The chance that a response to something else is put down to any of a type's neighbours.
@@ -129,4 +129,4 @@ def fit_drivers(regression: DriverRegression | None, residuals: Residuals, teste
 def shrunk(effect: np.ndarray, log_pval: np.ndarray) -> np.ndarray:
     """Weigh effects as patterns are, so that those which chance explains predict nothing."""
     pval = np.exp(log_pval)
-    return np.where(pval < 10 * EVEN_ODDS, effect / (1 + pval / EVEN_ODDS), 0)
+    return np.where(pval < MAX_FITTED_P, effect / (1 + pval / EVEN_ODDS), 0)

@@ -14,7 +14,7 @@ from simvi_mo.effects.analysis import BlockAnalysis, Findings
 from simvi_mo.effects.archetypes import Archetypes
 from simvi_mo.effects.blocks import map_blocks
 from simvi_mo.effects.calls import tabulate, with_labels
-from simvi_mo.effects.cell_type import TOO_FEW_VALUES, CellType
+from simvi_mo.effects.cell_type import CellType, is_estimated
 from simvi_mo.effects.cohort import Cohort
 from simvi_mo.effects.drivers import Drivers
 from simvi_mo.effects.exposure_analysis import ExposureAnalysis
@@ -68,7 +68,7 @@ def solve(
     sums = EffectSums(outcome.features, types, senders, by_feature, found.by_type, drivers, shared_error)
     table, by_type = tabulate(sums, problem.of_removed_cells)
     basis, coefficients, patterns = analysis.design.basis, found.by_feature["coefficients"], _patterns(analysis, found)
-    coefficients[:, :, ~np.isin(found.by_type["note"], [0, TOO_FEW_VALUES]).any(0)] = np.nan
+    coefficients[:, :, ~is_estimated(found.by_type["note"])] = np.nan
     if mode != "shrunk":
         kept = weights[np.ix_(rows, ~(positivity.violating & positivity_filter))]
         basis, paper = paper_estimates(problem.outcome.placed(rows), problem.predictors[rows], kept, mode, learner)

@@ -60,7 +60,7 @@ def gather_evidence(cell_type: CellType, residuals: Residuals) -> Evidence:
         kernel, learned = source.kernel, source.family == "learned"
         scale = cell_type.cohort.problem.direction_scale if learned else 1
         projection *= scale
-        inflation = 1 + len(values) * cell_type.self_correlation**2 if learned else by_contact
+        inflation = cell_type.learned_inflation if learned else by_contact
         crowding = 1.0 if observed is None else _crowding(kernel, observed)
         if residuals.spilled is not None:
             of_spill = of_spills[at] * scale

@@ -13,9 +13,10 @@ from simvi_mo.effects.bases import spline_basis
 from simvi_mo.effects.cell_type import CellType, Residuals
 from simvi_mo.effects.evidence import Evidence, gather_evidence
 
-#: A pattern counts half at this p-value, where about half of a typical panel's features are null. At ten times it,
-#: none is fitted.
+#: A pattern counts half at this p-value, where about half of a typical panel's features are null.
 EVEN_ODDS = 0.002
+#: From this p-value it would count under a tenth, and is not fitted.
+MAX_FITTED_P = 10 * EVEN_ODDS
 #: Later sweeps only trade weight between fits that are nearly equal.
 _STACKING_SWEEPS = 12
 
@@ -71,7 +72,7 @@ def fit_patterns(
     sources = [at for at, source in enumerate(cell_type.sources) if source.family != "learned"]
     if not sources:
         return {}
-    chosen = np.flatnonzero(tested & (_joined(evidence, sources) < 10 * EVEN_ODDS))
+    chosen = np.flatnonzero(tested & (_joined(evidence, sources) < MAX_FITTED_P))
     if not len(chosen):
         return {}
     rest = residuals.of(chosen, before := effects.take(chosen, 1))
@@ -79,7 +80,7 @@ def fit_patterns(
     fits, ridges = np.zeros((len(chosen), len(sources), len(effects)), np.float32), []
     cost, gains = np.full(fits.shape[:2], np.inf), np.zeros(fits.shape[:2])
     for index, at in enumerate(sources):
-        kernel, used = cell_type.sources[at].kernel, np.flatnonzero(evidence.by_source[at] < 10 * EVEN_ODDS)
+        kernel, used = cell_type.sources[at].kernel, np.flatnonzero(evidence.by_source[at] < MAX_FITTED_P)
         projection = evidence.projections[at].take(used, 1)
         coefficients, degrees = kernel.ridge(projection, evidence.excess[at, used])
         fits[used, index] = cell_type.nuisance.centred(product(kernel.by_column.T, coefficients)).T

@@ -200,7 +200,8 @@ class _DriverTotals:
             list(names.drivers), exposures, pairs[:, 0], pairs[:, 1], self._degrees, low, high, self._multiplicity,
             self._form, effect, np.sqrt(variance), log_pval, partial_r2,
         )  # fmt: skip
-        return drivers.only(np.lexsort(pairs.T[::-1])), shared[np.lexsort(pairs.T[::-1])]
+        order = np.lexsort(pairs.T[::-1])
+        return drivers.only(order), shared[order]
 
 
 def _information(part: EffectSums) -> np.ndarray:

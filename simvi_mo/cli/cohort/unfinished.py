@@ -26,10 +26,11 @@ class Unfinished:
 
     def __init__(self, args: Namespace, samples: Sequence[Sample]) -> None:
         self.path, self._identity = args.output.expanduser().absolute() / NAME, _identity(args, samples)
-        self.resumes = (self.path / _MARKER).is_file() and (self.path / _MARKER).read_text() == self._identity
-        if self.path.exists() and not (self.path / _MARKER).is_file() and any(self.path.glob("[!.]*")):
+        self._marker = self.path / _MARKER
+        self.resumes = self._marker.is_file() and self._marker.read_text() == self._identity
+        if self.path.exists() and not self._marker.is_file() and any(self.path.glob("[!.]*")):
             raise InputError(f"{self.path} was not written by an earlier run. Give another folder with -o.")
-        if (self.path / _MARKER).is_file() and not (self.resumes or args.overwrite):
+        if self._marker.is_file() and not (self.resumes or args.overwrite):
             raise InputError(
                 f"{self.path} holds a stopped run of other samples, files or options. Repeat its command to resume "
                 "it, or pass --overwrite to start again."
@@ -38,12 +39,12 @@ class Unfinished:
     def begin(self) -> None:
         if self.path.exists():
             self.remove()
-        with atomic_write(self.path / _MARKER) as marker:
+        with atomic_write(self._marker) as marker:
             marker.write_text(self._identity)
         self.resumes = True
 
     def require_reachable(self) -> None:
-        if not (self.path / _MARKER).is_file():
+        if not self._marker.is_file():
             raise InputError(f"A worker cannot see {self.path}. Give -o a folder that all machines share.")
 
     def finish(self, step: str, files: Iterable[str], **notes: Any) -> None:
