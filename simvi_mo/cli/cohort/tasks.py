@@ -41,7 +41,8 @@ def workers(address: str | None) -> Iterator[RunEach]:
     with client:
         if not (n_workers := len(client.nthreads())):
             logger.warning("The scheduler has no workers yet. Waiting for them.")
-        logger.info("Connected to %s workers; progress shows at %s", n_workers, client.dashboard_link)
+        noun = "worker" if n_workers == 1 else "workers"
+        logger.info("Connected to %s %s; progress shows at %s", n_workers, noun, client.dashboard_link)
         try:
             yield partial(_run_each, client)
         except KilledWorker as error:
