@@ -1,4 +1,4 @@
-"""Small NumPy helpers shared by the linear stage and the effect engine."""
+"""Chunks and samples of rows, integer codes of levels, and small linear algebra."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

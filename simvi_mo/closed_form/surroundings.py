@@ -5,7 +5,7 @@ Two kinds, neither of which reads the cell's own measurements:
 - Response directions are the combinations of its neighbours' profiles that best predict how it differs from its
   group (canonical correlation). They are learned from the very cells that are later tested, so one is kept only if
   it stands well clear of the strongest that noise could produce. What overfitting remains has a known size:
-  tests inflate their variance by it, and take each cell's own pull out of its treatment.
+  tests inflate their variance by it, and take each cell's own influence out of its treatment.
 - Composition directions are the main axes of the neighbours' mix of groups. They involve no outcome at all.
 """
 
@@ -30,6 +30,7 @@ NOISE_MARGIN = 1.4
 #: From this strength, the surroundings explain most of a direction: it is a response, not an unresolved subtype.
 STRONG_RESPONSE = 0.5
 _FITTED_CELLS = 60_000
+#: With fewer, the rings of many components together can partly restore the cell in their middle.
 _CELLS_PER_COMPONENT = 60
 
 
@@ -49,7 +50,7 @@ class Surroundings:
     strength: np.ndarray
     #: By how much learning each response direction can inflate a null test statistic's variance.
     inflation: np.ndarray
-    #: Components × response directions: how a fitted cell's own profile pulled its treatment towards itself.
+    #: Components × response directions: the influence of a fitted cell's own profile on its treatment.
     pull: np.ndarray
 
     @classmethod
@@ -159,7 +160,7 @@ def _response_directions(
     q, p = products.shape
     # The added terms cover the edge's own fluctuation when there are few dimensions.
     edge = (np.sqrt(p) + np.sqrt(q) + 1) ** 2
-    # With few cells per component, the rings of many components together can partly restore the cell in their middle.
+    # The margin grows as the cells per component fall to their least.
     edge *= NOISE_MARGIN + 0.25 * min(_CELLS_PER_COMPONENT * q / degrees, 1) ** 2
     n_real = min(int((degrees * correlation**2 > edge).sum()), MAX_RESPONSE)
     strength, directions = correlation[:n_real] ** 2, ring_axes @ right[:n_real].T

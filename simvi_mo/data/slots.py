@@ -96,7 +96,7 @@ def users_embeddings(data: Data, spatial_key: str, fit_key: str | None) -> list[
 
 
 def require_spared(data: Data, spatial_key: str, fit_key: str | None) -> None:
-    modalities_of(data)
+    modalities_of(data)  # refuses any other kind of object
     for slot in users_embeddings(data, spatial_key, fit_key):
         what = "the coordinates" if slot == spatial_key else "values of your own"
         raise InputError(

@@ -57,9 +57,9 @@ class Archetypes:
         hull, error, faces = (1 + delta) * sample, np.inf, [np.zeros(1, int)] * n_archetypes
         for _ in range(_MAX_ROUNDS):
             weights = _mixtures(sample, points, weights, 8)
-            overlap, pull = weights.T @ weights, weights.T @ sample
+            overlap, products = weights.T @ weights, weights.T @ sample
             for index in np.flatnonzero(overlap.diagonal() > 1e-9):
-                wanted = points[index] + (pull[index] - overlap[index] @ points) / overlap[index, index]
+                wanted = points[index] + (products[index] - overlap[index] @ points) / overlap[index, index]
                 points[index], faces[index] = _nearest_in_hull(hull, wanted, faces[index])
             previous, error = error, np.square(sample - weights @ points).sum() / len(sample)
             if previous - error < _TOLERANCE:
@@ -104,11 +104,11 @@ def _mixtures(values: np.ndarray, points: np.ndarray, start: np.ndarray, n_steps
     centred = points - points.mean(0)
     curvature = centred @ centred.T
     step = 1 / max(float(np.linalg.eigvalsh(curvature)[-1]), 1e-12)
-    pull = step * centred @ (values - points.mean(0)).T
+    offset = step * centred @ (values - points.mean(0)).T
     keep = np.eye(len(points), dtype=points.dtype) - step * curvature
     weights = ahead = np.ascontiguousarray(start.T)
     for count in range(n_steps):
-        previous, weights = weights, _onto_simplex(keep @ ahead + pull)
+        previous, weights = weights, _onto_simplex(keep @ ahead + offset)
         ahead = weights + count / (count + 3) * (weights - previous)
     return weights.T
 

@@ -15,6 +15,7 @@ SUBTYPE_SHARE, WITHIN_SUBTYPES = 0.5, 0.001
 #: Bonferroni weights of a feature's best type, which serves most real responses, all types summed, and one slope.
 FEATURE_WEIGHTS = (0.8, 0.1, 0.1)
 _CALLS = np.array(["untested", "confounded", "response", "spill-over", "none"], object)
+#: The thresholds of the paper's label: in scales above the Huber line, and in ``r2_intrinsic``.
 HUBER_SCALES, INTRINSIC_R2 = 10, 0.6
 #: Fewer features cannot tell a line's outliers from its spread.
 _MIN_HUBER_FEATURES = 10

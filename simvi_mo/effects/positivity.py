@@ -8,6 +8,7 @@ import numpy as np
 
 from simvi_mo._utils.arrays import indicator, level_means
 
+#: As in the paper's index: a cell is pure for an archetype above the first, and the second violates positivity.
 PURE_WEIGHT, VIOLATING_INDEX = 0.5, 0.95
 #: A cluster counts if this many of its cells, and this share, are pure: a share of a few cells says nothing.
 _MIN_PURE_CELLS, _MIN_PURE_SHARE = 10, 0.25

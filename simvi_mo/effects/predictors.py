@@ -9,6 +9,7 @@ import numpy as np
 from simvi_mo._utils.arrays import cross
 
 N_FOLDS = 5
+#: The most subgroups with slopes of their own, and the cells that one needs for them.
 _MAX_CLASSES, _MIN_CLASS = 40, 50
 _CELLS_PER_BLOCK, _MIN_BLOCKS, _MAX_BLOCKS = 100, 32, 128
 
@@ -25,7 +26,7 @@ class Predictors:
     technical: np.ndarray
     #: Cells are only compared within a stratum.
     strata: np.ndarray
-    #: Each class has its own slopes on the treatment.
+    #: Subgroups with their own slopes on the treatment: types or identity groups, split by any other labels.
     classes: np.ndarray
     #: Cells with close numbers lie together.
     tile: np.ndarray

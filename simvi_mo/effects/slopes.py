@@ -1,4 +1,7 @@
-"""Slopes on the treatment: by least squares for intervals, and pooled over classes for per-cell effects."""
+"""Slopes on the treatment: by least squares for intervals, and pooled over classes for per-cell effects.
+
+A class is a subgroup of cells with slopes of its own: see `Predictors.classes`.
+"""
 
 from __future__ import annotations
 

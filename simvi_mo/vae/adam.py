@@ -7,6 +7,7 @@ compiler stack, which costs more than its fused steps save.
 import torch
 from torch import Tensor, nn
 
+#: The defaults of torch's.
 _DECAYS, _EPSILON = (0.9, 0.999), 1e-8
 
 

@@ -1,4 +1,7 @@
-"""The loss: a weighted evidence lower bound, and a penalty that acts on the intrinsic embedding alone."""
+"""The loss: a weighted evidence lower bound, a penalty on the intrinsic embedding, and three supervised terms.
+
+Those are for the anchor, the response and any labels. docs/model.md describes them.
+"""
 
 from dataclasses import dataclass
 

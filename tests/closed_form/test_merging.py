@@ -12,4 +12,4 @@ def test_groups_split_by_a_response_are_merged_and_a_clone_is_not():
     assert parent[0] == parent[1] != parent[2]
     side = (cause[:, 0] > 0).astype(int)
     flat = np.outer(side, [2, 0, 0]) + rng.normal(size=(3000, 3))
-    assert [groups_to_merge(flat, cause, side, np.array(family)).max() for family in ([0, 0], [0, 1])] == [0, 1]
+    assert [groups_to_merge(flat, cause, side, np.array(each)).max() for each in ([0, 0], [0, 1])] == [0, 1]

@@ -97,8 +97,8 @@ def test_the_huber_line_solves_its_equations_however_far_the_responses_are(null_
     rng = np.random.default_rng(0)
     x, y = rng.beta(1, 4, 500), null_size * rng.chisquare(3, 500) + 0.5 * rng.random(500) * (np.arange(500) < 75)
     slope, intercept, scale = _huber_line(np.column_stack([x, y]))
-    pull = ((y - slope * x - intercept) / scale).clip(-1.35, 1.35)
-    np.testing.assert_allclose([pull.mean(), (pull * x).mean(), (pull**2).mean()], [0, 0, 1], atol=1e-3)
+    psi = ((y - slope * x - intercept) / scale).clip(-1.35, 1.35)
+    np.testing.assert_allclose([psi.mean(), (psi * x).mean(), (psi**2).mean()], [0, 0, 1], atol=1e-3)
 
 
 def test_the_huber_line_of_equal_points_is_flat():
