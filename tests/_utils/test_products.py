@@ -22,3 +22,12 @@ def test_products_agree_with_scipy_at_any_width_and_density(width, density):
 def test_the_normal_tail_keeps_its_precision_far_out():
     scores = np.linspace(-5, 12, 50, dtype=np.float32)
     np.testing.assert_allclose(normal_tail(scores), special.ndtr(-scores.astype(float)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.parametrize("width", [0, 4])
+def test_products_take_any_layout(form, width):
+    rng = np.random.default_rng(0)
+    left, right = rng.poisson(0.5, (6, 5)), rng.random((5, width), np.float32)[::-1]
+    right.flags.writeable = False
+    np.testing.assert_allclose(product(form(left), right), left @ right, rtol=1e-5)

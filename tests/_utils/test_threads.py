@@ -3,10 +3,8 @@ import threading
 import numpy as np
 import pytest
 import torch
-from scipy import sparse
 
 from simvi_mo._utils.arrays import by_chunks
-from simvi_mo._utils.products import product
 from simvi_mo._utils.threads import in_threads
 
 
@@ -36,12 +34,3 @@ def test_chunks_are_stacked_in_any_order():
     order = np.random.default_rng(0).permutation(50)
     np.testing.assert_array_equal(by_chunks(lambda rows: order[rows], 50, 7, order), np.arange(50))
     assert by_chunks(lambda rows: np.ones((0, 3)), 0).shape == (0, 3)
-
-
-@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_matrix, sparse.csc_matrix])
-@pytest.mark.parametrize("width", [0, 4])
-def test_products_take_any_layout(form, width):
-    rng = np.random.default_rng(0)
-    left, right = rng.poisson(0.5, (6, 5)), rng.random((5, width), np.float32)[::-1]
-    right.flags.writeable = False
-    np.testing.assert_allclose(product(form(left), right), left @ right, rtol=1e-5)
