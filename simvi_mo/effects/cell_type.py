@@ -35,7 +35,7 @@ TOO_FEW_CELLS, CONSTANT, FIXED, TOO_FEW_VALUES, UNEXPOSED = 1, 2, 3, 4, 5
 
 def is_estimated(notes: np.ndarray) -> np.ndarray:
     """Mark, from types × features of notes, the features with an effect. Too few values rule out only the test."""
-    return np.isin(notes, [0, TOO_FEW_VALUES]).any(0)
+    return np.asarray(np.isin(notes, [0, TOO_FEW_VALUES]).any(0))
 
 
 @dataclass(frozen=True, eq=False)
