@@ -16,8 +16,12 @@ class Config:
 
     Parameters
     ----------
-    graph, n_neighbors, radius
-        How cells are linked. `radius` is in the unit of the coordinates.
+    graph
+        How cells are linked: ``"knn"``, ``"radius"`` or ``"delaunay"``.
+    n_neighbors
+        The number of nearest cells to link.
+    radius
+        For ``graph="radius"``, the longest link, in the unit of the coordinates.
     one_tissue
         Skip the check for sections that share a coordinate frame.
     n_components
@@ -54,7 +58,7 @@ class Config:
     epochs
         Passes over the cells. By default, enough for 200 to 400 steps.
     batch_size, learning_rate, schedule, weight_decay
-        Of Adam. The batch size is per process.
+        Of Adam. The batch size is in cells per process, and the schedule is ``"one_cycle"`` or ``"constant"``.
     max_gradient_norm
         A longer gradient is scaled down to this. None for no limit.
     validation_share
@@ -63,6 +67,12 @@ class Config:
         A file to which training is saved every so many steps, and from which it resumes.
     progress
         Show progress bars.
+
+    Examples
+    --------
+    >>> config = smo.Config(graph="radius", radius=30, epochs=50)  # for smo.fit(mdata, config=config)
+    >>> config.n_intrinsic
+    20
     """
 
     graph: Literal["knn", "radius", "delaunay"] = "knn"

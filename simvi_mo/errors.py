@@ -5,7 +5,16 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """The data or an option cannot be used. The message names the cause and the remedy."""
+    """The data or an option cannot be used. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> try:
+    ...     smo.tl.niches(mdata, 0)
+    ... except smo.InputError as error:
+    ...     print(error)
+    n_niches is 0. Choose from 1 to 800, the cells with neighbours, or None.
+    """
 
 
 class PluginError(InputError):

@@ -29,14 +29,22 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, eq=False)
 class ATAC(Modality):
-    """Peak counts, raw or binarised. Writes ``X_lsi``.
+    """Peak counts, raw or binarised. Writes the LSI components to the modality's ``obsm["X_lsi"]``.
 
-    Effects on peaks are estimated on ``log1p`` of counts scaled to the median total.
+    Effects on peaks are in the natural logarithm of 1 + counts, scaled to the median total. ``X_lsi``, and effects on
+    it, are in standard deviations of the median component.
 
     Parameters
     ----------
+    layer, loss_weight
+        As in `Modality`.
     n_components
         LSI components. None is dropped: depth is adjusted for as a covariate.
+
+    Examples
+    --------
+    >>> from simvi_mo_atac import ATAC
+    >>> modalities = {"atac": ATAC(n_components=30)}  # for smo.fit
     """
 
     api_version = 1

@@ -20,14 +20,21 @@ _MAX_SPREAD_RATIO = 20
 
 @dataclass(kw_only=True, eq=False)
 class Continuous(Modality):
-    """Components, log-normalised values, metabolites or morphology. Effects are estimated on the values as they are.
+    """Components, log-normalised values, metabolites or morphology. Effects are in the units of the input.
 
     Parameters
     ----------
+    layer, loss_weight
+        As in `Modality`.
     scaling
         ``"shared"`` divides all features by one number, which keeps leading components ahead of the rest.
         ``"feature"`` gives each unit variance, for features in different units. ``"auto"`` picks ``"shared"`` if every
         feature's standard deviation is within a factor of 20 of the median one.
+
+    Examples
+    --------
+    >>> from simvi_mo_continuous import Continuous
+    >>> modalities = {"morphology": Continuous(scaling="feature")}  # for smo.fit
     """
 
     api_version = 1

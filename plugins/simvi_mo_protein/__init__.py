@@ -35,16 +35,25 @@ _ENOUGH_VALUES = 200
 
 @dataclass(kw_only=True, eq=False)
 class Protein(Modality):
-    """Protein abundance. Effects are estimated on the transformed values.
+    """Protein abundance. Effects are in the units of the transformed values, whose logarithms are natural ones.
 
     Parameters
     ----------
+    layer, loss_weight
+        As in `Modality`.
     transform
         ``"log_share"``: ``log1p`` of counts scaled to the median total. ``"clr"``: ``log1p`` centred within each cell.
         ``"arcsinh"``: of each intensity over a fifth of its marker's median. ``"none"``: the values as they are.
         ``"auto"`` picks ``"none"`` for values that are negative or already logarithms, ``"log_share"`` for whole
         numbers in a panel of ten or more, and otherwise ``"arcsinh"``. Features whose ``var["feature_types"]`` is
         ``"Protein Expression"``, as the readers mark intensities, are never taken for counts.
+
+    Examples
+    --------
+    >>> from simvi_mo_protein import Protein
+    >>> modalities = {"protein": Protein(transform="clr")}  # for smo.fit
+    >>> model.modalities["protein"].state["transform"]  # what "auto" chose
+    'log_share'
     """
 
     api_version = 1

@@ -28,10 +28,12 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, eq=False)
 class RNA(Modality):
-    """Raw counts. Effects are estimated on ``log1p`` of counts scaled to the median total.
+    """Raw counts. Effects are in the natural logarithm of 1 + counts, scaled to the median total.
 
     Parameters
     ----------
+    layer, loss_weight
+        As in `Modality`.
     likelihood
         ``"zinb"`` or ``"nb"``.
     zero_inflation
@@ -44,6 +46,11 @@ class RNA(Modality):
         Whether the encoder reads depth-normalised values, or plain ``log1p`` counts.
     warm_start
         Whether the decoder starts from the average cell, so that early steps learn differences, or from random weights.
+
+    Examples
+    --------
+    >>> from simvi_mo_rna import RNA
+    >>> modalities = {"rna": RNA(layer="counts", n_top_genes=2000)}  # for smo.fit
     """
 
     api_version = 1

@@ -36,6 +36,11 @@ def simulate_genome(mdata: MuData | AnnData, path: PathLike, motif: str = "MA013
     Returns
     -------
     The path of the file.
+
+    Examples
+    --------
+    >>> smo.datasets.simulate_genome(mdata, "genome.fa").name
+    'genome.fa'
     """
     atac = mdata.mod.get("atac") if isinstance(mdata, MuData) else mdata
     if atac is None or not named_as_peaks(atac.var_names) or "true_cause" not in atac.var:

@@ -78,24 +78,42 @@ def simulate(
 
     Returns
     -------
-    A MuData of sparse counts. It and each modality hold:
+    A MuData of sparse float32 counts. It and each modality hold:
 
-    ``obs``
-        ``cell_type``, ``region`` and ``section``; ``patient``, ``condition`` and ``is_clone`` where they vary.
-    ``obsm["spatial"]``
+    ``obs["cell_type"]``, ``obs["region"]``, ``obs["section"]`` : category
+        The true labels.
+    ``obs["patient"]``, ``obs["condition"]`` : category
+        With several patients only.
+    ``obs["is_clone"]`` : bool
+        With `clone` only.
+    ``obsm["spatial"]`` : float, cells × 2
         Coordinates in microns.
-    ``obsm["true_causes"]``
-        The standardised causes that act on it, named in ``uns["true_causes"]``.
+    ``obsm["true_causes"]`` : float, cells × causes
+        The causes that act on it, in standard deviations. ``uns["true_causes"]`` names them.
 
-    The MuData also holds ``obsm["true_intrinsic"]``: type indicators, three programs and any clone. Each modality
-    also holds:
+    The MuData also holds:
 
-    ``var``
-        ``is_spatial``, ``true_cause`` (a name, or ``"none"``), ``true_slope`` (the mean over types) and, with several
-        patients, ``differs_by_condition``.
-    ``obsm["true_effect"]``
-        Cells × the features marked ``is_spatial``, if any: the change in log1p counts at typical depth, centred
-        within cell type.
+    ``obsm["true_intrinsic"]`` : float, cells × factors
+        Type indicators, three programs and any clone.
+
+    Each modality also holds:
+
+    ``var["is_spatial"]`` : bool
+        Whether the feature responds.
+    ``var["true_cause"]`` : category
+        The name of its cause, or ``"none"``.
+    ``var["true_slope"]`` : float
+        The mean over types, as a natural log fold change per standard deviation of the cause.
+    ``var["differs_by_condition"]`` : bool
+        With several patients only: whether `condition_effect` changes its slope.
+    ``obsm["true_effect"]`` : float32, cells × the features marked is_spatial
+        The change in log1p counts at typical depth, centred within cell type. Absent if no feature responds.
+
+    Examples
+    --------
+    >>> tissue = smo.datasets.simulate(200, 50, n_peaks=0, n_sections=2)
+    >>> {key: adata.shape for key, adata in tissue.mod.items()}
+    {'rna': (200, 50), 'protein': (200, 20)}
     """
     assays = _assays(n_genes, n_peaks, n_proteins)
     if min(n_genes, n_peaks, n_proteins) < 0 or not assays:

@@ -64,6 +64,17 @@ def estimate(
         Each cell's cross-fitting fold. By default five random ones.
     mode, n_archetypes, positivity_filter, learner, seed
         As in `spatial_effects`.
+
+    Returns
+    -------
+    An `Effects`, in the units of `values`.
+
+    Examples
+    --------
+    >>> values = mdata["protein"].X.log1p()
+    >>> intrinsic, spatial = mdata.obsm["true_intrinsic"], mdata.obsm["true_causes"]
+    >>> len(smo.effects.estimate(values, intrinsic, spatial, groups=mdata.obs["cell_type"]).table)
+    12
     """
     outcome = Outcome.of(values)
     n_cells = len(outcome.measured)

@@ -33,44 +33,93 @@ _EMBEDDED_CELLS, _EMBEDDED_FEATURES = 4000, 1000
 class Effects:
     """What `spatial_effects` returns. Later changes to the data do not alter it.
 
-    An effect is the change in the outcome, in its own units, relative to a cell of the same type in that type's average
-    surroundings.
+    An effect is the change in the outcome relative to a cell of the same type in that type's average surroundings. It
+    is in *the outcome's units*:
+
+    RNA, ATAC
+        The natural logarithm of 1 + counts, with each cell's counts scaled to the median total. For an abundant
+        feature, an effect of 0.69 is a doubling. For a rare one, the same fold change gives a smaller effect.
+    Protein
+        Those of the plugin's `transform`. For ``"log_share"`` they are as for RNA; for ``"clr"``, the natural logarithm
+        of 1 + counts less the cell's mean of it; for ``"arcsinh"``, the arcsinh of the intensity over a fifth of the
+        marker's median; for ``"none"``, those of the input.
+    Continuous values, obsm slots, obs columns and tables
+        Those of the input.
 
     Attributes
     ----------
-    by_type
-        A row per ``feature`` and ``cell_type``:
+    by_type : DataFrame
+        A row per feature and cell type.
 
-        - ``n_cells``: the type's cells in which the feature is measured; ``n_detected``: those above its least value.
-        - ``r2_spatial``: the effect's variance as a share of the residual's.
-        - ``pval`` and ``qval``, for an effect of zero in every cell of the type, once spill-over is removed.
-        - ``call``: ``"response"`` or ``"confounded"`` at ``qval < 0.05``. Otherwise ``"spill-over"`` if that is all
-          there was to see, ``"none"`` or ``"untested"``.
-        - ``spill_share``: the share of the type's signal that came from other types; ``spill_source``: the type that
-          sent most. They are 0 and empty where no spill-over was found or the outcome has no model of it.
-        - ``identity_share``: at ``qval < 0.05``, the share of the effect that identity groups and ``X_intrinsic``
-          could explain.
-        - ``note``: why it is untested.
-        - ``driver``: for a response, the neighbour type or exposure that it follows most clearly; otherwise
-          ``"unexplained"``. See `drivers`.
-        - ``direction``: ``"up"`` or ``"down"`` with more of the driver, or for an exposure also ``"peak"`` or ``"dip"``
-          at its middle values. Empty without a driver.
-    table
-        A row per feature:
+        ``feature``, ``cell_type`` : str
+            Their names.
+        ``n_cells`` : int
+            The type's cells in which the feature is measured.
+        ``n_detected`` : int
+            Those of them above the feature's least value.
+        ``r2_spatial`` : float
+            The effect's variance as a share of the residual's, from 0 to 1.
+        ``pval`` : float
+            For an effect of zero in every cell of the type, once spill-over is removed. NaN if untested.
+        ``qval`` : float
+            Weighted Benjamini–Hochberg, over all rows, and never below the feature's ``qval`` in `table`.
+        ``call`` : str
+            ``"response"`` or ``"confounded"`` at ``qval < 0.05``. Otherwise ``"spill-over"`` if that is all there was
+            to see, ``"none"`` or ``"untested"``.
+        ``spill_share`` : float
+            The share of the type's signal that came from other types, from 0 to 1. It is 0 where no spill-over was
+            found or the outcome has no model of it.
+        ``spill_source`` : str
+            The type that sent most. Empty where ``spill_share`` is 0.
+        ``identity_share`` : float
+            At ``qval < 0.05``, the share of the effect that identity groups and ``X_intrinsic`` could explain, from 0
+            to 1. Otherwise NaN.
+        ``note`` : str
+            Why it is untested, or empty.
+        ``driver`` : str
+            For a response, the neighbour type or exposure that it follows most clearly. Otherwise, or if none is clear,
+            ``"unexplained"``. See `drivers`.
+        ``direction`` : str
+            ``"up"`` or ``"down"`` with more of the driver, or for an exposure also ``"peak"`` or ``"dip"`` at its
+            middle values. Empty without a driver.
+    table : DataFrame
+        A row per feature, indexed by its name.
 
-        - ``r2_intrinsic``: the variance that identity and covariates explain.
-        - ``r2_spatial``, ``pval``, ``qval`` and ``note``, over all types.
-        - ``call``: ``"response"`` if it is one in any type, or in the types together. The masks ``spill_over`` and
-          ``confounded`` mark those two calls.
-        - ``label``: the paper's ``"spatial-induced"``, ``"intrinsic-specific"`` or ``"other"``.
-    cells
+        ``r2_intrinsic`` : float
+            The share of the variance that identity and covariates explain, from 0 to 1.
+        ``r2_spatial`` : float
+            The effect's variance as a share of the residual's, over all types, from 0 to 1.
+        ``pval`` : float
+            For an effect of zero in every type. NaN if untested.
+        ``qval`` : float
+            Weighted Benjamini–Hochberg, over the features.
+        ``call`` : str
+            One of the calls of `by_type`: ``"response"`` if it is one in any type, or in the types together.
+        ``spill_over``, ``confounded`` : bool
+            Whether ``call`` is ``"spill-over"``, or ``"confounded"``.
+        ``label`` : str
+            The paper's ``"spatial-induced"``, ``"intrinsic-specific"`` or ``"other"``.
+        ``note`` : str
+            Why it is untested in every type, or empty.
+    cells : Index
         The names of all cells, including those without an effect.
-    features
+    features : Index
         The features, in an order that sorting or filtering `table` does not change.
-    params
-        The outcome and settings.
-    huber
-        The slope, intercept and scale of the robust line of ``r2_spatial`` on ``r2_intrinsic``.
+    params : dict
+        The outcome's name and the settings.
+    huber : tuple of float
+        The slope, intercept and scale of the robust line of ``r2_spatial`` on ``r2_intrinsic``. NaN with fewer than ten
+        features.
+    archetypes : object
+        The extreme surroundings of which every cell's are a mixture. Its array ``points`` has a row for each, from the
+        most to the least used.
+
+    Examples
+    --------
+    >>> isinstance(fx, smo.Effects)
+    True
+    >>> strongest = fx.table.query("call == 'response'").nlargest(5, "r2_spatial")
+    >>> by_type = fx.by_type[fx.by_type["feature"].isin(strongest.index)]
     """
 
     table: pd.DataFrame
@@ -102,30 +151,35 @@ class Effects:
 
     @property
     def cell_types(self) -> pd.Series:
-        """Each cell's type as `by_type` names it; NaN for a cell without an effect."""
+        """A categorical Series of each cell's type as `by_type` names it; NaN for a cell without an effect."""
         types = self._cell_type.take(inverse_map(self._rows, len(self.cells)), allow_fill=True)
         return pd.Series(types, self.cells, name="cell_type")
 
     @property
     def archetype_weights(self) -> pd.DataFrame:
-        """Cells × archetypes, summing to 1; NaN for a cell without neighbours."""
+        """A DataFrame of cells × archetypes, of shares that sum to 1; NaN for a cell without neighbours."""
         return pd.DataFrame(self._weights, self.cells, self._archetype_names, copy=True)
 
     @property
     def archetype_positivity(self) -> pd.Series:
-        """Each archetype's positivity index. From 0.95, its cells are of kinds that are found nowhere else."""
+        """A Series of each archetype's positivity index, from 0 to 1.
+
+        From 0.95, its cells are of kinds that are found nowhere else.
+        """
         return pd.Series(self._positivity.index, self._archetype_names, name="positivity", copy=True)
 
     @property
     def positivity(self) -> pd.Series:
-        """From 0 to 1: high where cells like this one occur only in surroundings like its own, so that its effect
-        cannot be told from its identity.
+        """A Series of each cell's positivity index, from 0 to 1.
+
+        It is high where cells like this one occur only in surroundings like its own, so that its effect cannot be told
+        from its identity.
         """
         return pd.Series(self._positivity.continuous, self.cells, name="positivity", copy=True)
 
     @property
     def flagged(self) -> pd.Series:
-        """Marks cells whose `positivity` is above 0.7 or, in the paper's modes, those of a violating archetype."""
+        """A boolean Series by cell: `positivity` is above 0.7 or, in the paper's modes, its archetype violates it."""
         return pd.Series(self._positivity.flagged, self.cells, name="flagged", copy=True)
 
     @property
@@ -133,10 +187,27 @@ class Effects:
         return pd.Index([f"A{index + 1}" for index in range(self._weights.shape[1])], name="archetype")
 
     def values(self, features: Any = None, cells: Any = None) -> pd.DataFrame:
-        """Compute cells × features, NaN where the outcome is unmeasured or the cell has no neighbours.
+        """Compute each cell's effects.
 
-        Choose each by names, positions or a mask, or cells by a dict such as ``{"cell_type": "tumour"}``.
-        ``attrs["confounded_cells"]`` lists the flagged cells among them.
+        Parameters
+        ----------
+        features
+            Names, positions or a mask. By default all.
+        cells
+            Names, positions, a mask, or a dict such as ``{"cell_type": "tumour"}``. By default all.
+
+        Returns
+        -------
+        A float32 DataFrame of cells × features in the outcome's units, NaN where the outcome is unmeasured or the cell
+        has no neighbours.
+
+        ``attrs["confounded_cells"]`` : list
+            The names of the `flagged` cells among them.
+
+        Examples
+        --------
+        >>> fx.values(["gene0", "gene1"], cells={"section": "section1"}).shape
+        (200, 2)
         """
         columns, chosen = positions(self.features, features, "features"), self._chosen(cells)
         require_room(len(chosen), len(columns))
@@ -157,21 +228,46 @@ class Effects:
         Parameters
         ----------
         features
-            By default all.
+            As in `values`.
         level
-            The intervals' coverage.
+            The intervals' coverage, between 0 and 1.
 
         Returns
         -------
-        A row per tested ``feature``, ``cell_type`` and ``driver`` that the type's cells meet:
+        A DataFrame with a row per tested feature, cell type and driver that the type's cells meet.
 
-        - ``effect``, ``lower`` and ``upper``: the change in the outcome, in its own units, from ``exposure_low`` to
-          ``exposure_high``. Those are the 5th and 95th percentiles among the type's cells.
-        - ``pval`` and ``qval``, for no change. Q-values count all features, whichever are asked for.
-        - ``robustness``: the partial R² that a hidden confounder would need, with both the driver and the outcome, to
-          explain the whole effect away.
-        - ``n_neighbours``: for a neighbour type, the exposure is its share among this many nearest cells.
-        - ``shape``: for an exposure, the form of the response that fits best.
+        ``feature``, ``cell_type`` : str
+            What responds, and in which cells.
+        ``driver`` : str
+            The neighbour type or exposure.
+        ``effect`` : float
+            The change from ``exposure_low`` to ``exposure_high``, in the outcome's units.
+        ``lower``, ``upper`` : float
+            Its confidence interval, in the same units.
+        ``pval`` : float
+            For no change.
+        ``qval`` : float
+            Benjamini–Hochberg, over the rows of all features, whichever are asked for.
+        ``robustness`` : float
+            The partial R², from 0 to 1, that a hidden confounder would need with both the driver and the outcome to
+            explain the whole effect away.
+        ``exposure_low``, ``exposure_high`` : float
+            The 5th and 95th percentiles among the type's cells: of a neighbour type's share, from 0 to 1, or of an
+            exposure in its own unit. If the two are equal, one end moves to the median of the cells beyond it. For the
+            shape ``"peak"``, ``exposure_high`` is the median.
+        ``n_neighbours`` : int
+            For a neighbour type only: its share is taken among this many nearest cells, which is 6, 18 or 60.
+        ``shape`` : str
+            For an exposure only: the dose–response curve that fits best. It is ``"linear"`` in the exposure or in its
+            ``"rank"``, changes ``"early"`` or ``"late"`` in its range, or has a ``"peak"``.
+
+        Examples
+        --------
+        >>> clearest = fx.drivers("gene0").nsmallest(3, "pval")
+        >>> distance = smo.tl.distance_to(mdata, {"cell_type": "macrophage"})
+        >>> by_distance = smo.spatial_effects(mdata, "protein", by="cell_type", exposure=distance).drivers()
+        >>> set(by_distance["driver"])
+        {'distance to macrophage'}
         """
         _require_share(level)
         columns = positions(self.features, features, "features")
@@ -188,13 +284,32 @@ class Effects:
         features, cells
             As in `values`. By default all.
         level
-            The intervals' coverage.
+            The intervals' coverage, between 0 and 1.
 
         Returns
         -------
-        A row per group, feature and archetype: ``effect``, ``lower``, ``upper``, ``n_cells``, ``confounded`` (the
-        archetype violates positivity, or most of the group is flagged), and a ``note`` where the effect is NaN, as
-        it is in surroundings that the group's cells do not meet.
+        A DataFrame with a row per group, feature and archetype.
+
+        ``group`` : label
+            One of `labels`.
+        ``feature``, ``archetype`` : str
+            Their names. Archetypes are ``"A1"``, ``"A2"``, ...
+        ``effect`` : float
+            The group's mean change, in the outcome's units, from average surroundings to those of the 5% of cells with
+            most weight on the archetype. It is not shrunk.
+        ``lower``, ``upper`` : float
+            Its confidence interval, in the same units.
+        ``n_cells`` : int
+            The group's cells that have an effect.
+        ``confounded`` : bool
+            Whether the archetype violates positivity, or most of the group is flagged.
+        ``note`` : str
+            Why the effect is NaN, as it is in surroundings that the group's cells do not meet. Otherwise empty.
+
+        Examples
+        --------
+        >>> fx.by_group("cell_type", ["gene0"])["group"].nunique()
+        6
         """
         _require_share(level)
         chosen = np.isin(np.arange(len(self.cells)), self._chosen(cells))
@@ -223,11 +338,44 @@ class Effects:
         return pd.concat(tables, names=["group"]).reset_index()
 
     def by_archetype(self, features: Any = None, *, level: float = 0.95) -> pd.DataFrame:
-        """Give `by_group` for all cells together."""
+        """Give `by_group` for all cells together.
+
+        Parameters
+        ----------
+        features, level
+            As in `by_group`.
+
+        Returns
+        -------
+        A DataFrame with a row per feature and archetype.
+
+        ``feature``, ``archetype``, ``effect``, ``lower``, ``upper``, ``n_cells``, ``confounded``, ``note``
+            As in `by_group`.
+
+        Examples
+        --------
+        >>> effects = fx.by_archetype(["gene0", "gene1"]).pivot(index="feature", columns="archetype", values="effect")
+        """
         return self.by_group(np.zeros(len(self.cells), int), features, level=level).drop(columns="group")
 
     def embedding(self, n_components: int = 10) -> pd.DataFrame:
-        """Give the principal components of the cells' effects on the 1,000 most affected features."""
+        """Give the principal components of the cells' effects on the 1,000 most affected features.
+
+        Parameters
+        ----------
+        n_components
+            The most components to give.
+
+        Returns
+        -------
+        A DataFrame of cells × components, named ``PC0``, ``PC1``, ..., in the outcome's units. NaN for a cell without
+        an effect.
+
+        Examples
+        --------
+        >>> list(fx.embedding(3))
+        ['PC0', 'PC1', 'PC2']
+        """
         strength = self.table["r2_spatial"].reindex(self.features).to_numpy()
         columns = np.argsort(-strength)[: min(np.isfinite(strength).sum(), _EMBEDDED_FEATURES)]
         if not len(columns):
@@ -243,10 +391,19 @@ class Effects:
         return pd.DataFrame(scores * self._scale[columns].max(), self.cells).add_prefix("PC")
 
     def save(self, path: PathLike) -> None:
-        """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is.
+        """Write one file of tensors and JSON, which `load_effects` reads.
 
         It holds the cells' names, positions and exposures. Of obs, it holds only the labels that `fit` or
         `spatial_effects` was given by name, as the others may say more about patients than you mean to share.
+
+        Parameters
+        ----------
+        path
+            The file to write. An earlier one stays whole until the new one is.
+
+        Examples
+        --------
+        >>> fx.save("rna_effects.safetensors")
         """
         named = {key: self._labels[key] for key in self.params.get("label_columns", [])}
         write_archive(path, "effects", _SCHEMA.dump(replace(self, _labels=named)))
@@ -303,5 +460,21 @@ _SCHEMA = Schema(Effects, *EFFECTS_FIELDS)
 
 
 def load_effects(path: PathLike) -> Effects:
-    """Read what `Effects.save` wrote."""
+    """Read what `Effects.save` wrote.
+
+    Parameters
+    ----------
+    path
+        The file to read.
+
+    Returns
+    -------
+    The `Effects`.
+
+    Examples
+    --------
+    >>> fx.save("rna_effects.safetensors")
+    >>> smo.load_effects("rna_effects.safetensors").table.equals(fx.table)
+    True
+    """
     return _SCHEMA.load(read_archive(path, "effects"))

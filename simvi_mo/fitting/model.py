@@ -35,12 +35,33 @@ class Model(TrainedParts):
 
     Attributes
     ----------
-    modalities
-        The fitted plugins by key. The first `n_trained` trained the model; the rest only serve as outcomes.
-    history
-        Losses per cell at ten points of training.
-    set_aside
-        Counts of the training cells and features that needed special treatment, by reason.
+    modalities : dict
+        The fitted plugins by key.
+    n_trained : int
+        How many of them, from the first, trained the model. The rest only serve as outcomes.
+    config : Config
+        The settings, with the preset's filled in.
+    history : DataFrame
+        A row for each of up to ten points of training.
+
+        ``step`` : int
+            Optimiser steps so far.
+        ``intrinsic_kl``, ``spatial_kl`` : float
+            Each embedding's KL divergence from its prior in that step's batch, in nats per cell.
+        ``penalty`` : float
+            `Config.penalty` in that batch, before it is weighted.
+        ``training``, ``validation`` : float
+            The negative log-likelihood of a fixed set of training cells, and of held-out ones, in nats per cell.
+        ``validation_*`` : float
+            Each modality's part of ``validation``, under its key.
+    set_aside : dict
+        Numbers of the training cells and features that needed special treatment, by reason.
+
+    Examples
+    --------
+    >>> isinstance(model, smo.Model), list(model.modalities)
+    (True, ['rna', 'atac', 'protein'])
+    >>> losses = model.history[["step", "training", "validation"]]
     """
 
     def __repr__(self) -> str:
@@ -66,12 +87,26 @@ class Model(TrainedParts):
 
         Parameters
         ----------
+        data
+            A MuData, AnnData or SpatialData object of new or fitted cells.
         modalities
             Only needed where the measurements are in another layer: ``{"rna": smo.modality("rna", layer="raw")}``.
+        key_added, device
+            As in `fit`.
         one_tissue
             Skip the check for sections that share a coordinate frame.
         **keys
             `spatial_key`, `library_key`, `batch_key`, `labels_key` or `graph_key`, where they differ from `fit`'s.
+
+        Returns
+        -------
+        `data` itself.
+
+        Examples
+        --------
+        >>> new = smo.datasets.simulate(200, 60, 300, n_proteins=12)
+        >>> model.transform(new).obsm["X_spatial"].shape
+        (200, 20)
         """
         with self._placed(data, modalities, keys, keep=True) as (table, slot):
             require_spared(table, slot, key_added)
@@ -105,18 +140,21 @@ class Model(TrainedParts):
             ``"observed"``, or ``"average"`` for the mean spatial state of the cell's identity group in its section.
         features
             Names, positions or a mask. By default, all that trained the model.
-        modalities, one_tissue, **keys
+        modalities, one_tissue, device, **keys
             As in `transform`.
 
         Returns
         -------
-        Cells × features, for a cell of typical depth in its own batch: counts for RNA and ATAC, transformed values for
-        protein, and the given units for continuous values. NaN for a cell in which nothing was measured.
+        A float32 DataFrame of cells × features, for a cell of typical depth in its own batch: counts for RNA and ATAC,
+        transformed values for protein, and the given units for continuous values. NaN for a cell in which nothing was
+        measured.
 
         Examples
         --------
         >>> denoised = model.predict(mdata, "rna")
         >>> change = denoised - model.predict(mdata, "rna", surroundings="average")
+        >>> change.shape
+        (800, 60)
         """
         with self._placed(data, modalities, keys) as (table, slot):
             key, sources = predicted_key(self, modality, surroundings), match_sources(self, table, modalities)
@@ -127,9 +165,23 @@ class Model(TrainedParts):
 
     @plain_torch()
     def attention(self, data: Data, *, device: str = "auto", **keys: str | None) -> sparse.csr_matrix:
-        """Give the cells × cells matrix whose row i holds the weights that cell i puts on its neighbours.
+        """Give the weights that each cell puts on its neighbours. Nothing is written.
 
         They are equal unless the model has attention, as the paper preset and ``Config(attention=True)`` do.
+
+        Parameters
+        ----------
+        data, device, **keys
+            As in `transform`.
+
+        Returns
+        -------
+        A CSR matrix of cells × cells, whose row i holds the weights of cell i as shares from 0 to 1.
+
+        Examples
+        --------
+        >>> model.attention(mdata).shape
+        (800, 800)
         """
         with self._placed(data, None, keys) as (table, slot):
             sources = match_sources(self, table, None)
@@ -137,13 +189,32 @@ class Model(TrainedParts):
         return attention_matrix(self.network, prepared, pick_device(device))
 
     def diagnostics(self) -> Diagnostics:
-        """Say whether the fit can be trusted, with the numbers behind that verdict."""
+        """Say whether the fit can be trusted, with the numbers behind that verdict.
+
+        Returns
+        -------
+        A copy of the `Diagnostics` that `fit` computed.
+
+        Examples
+        --------
+        >>> verdict = model.diagnostics().verdict
+        """
         if self.checks is None:
             raise InputError("This model did not finish training, so it has no diagnostics. Fit it again.")
         return deepcopy(self.checks)
 
     def save(self, path: PathLike) -> None:
-        """Write one file of tensors and JSON. An earlier file at `path` stays whole until the new one is."""
+        """Write one file of tensors and JSON, which `load` reads.
+
+        Parameters
+        ----------
+        path
+            The file to write. An earlier one stays whole until the new one is.
+
+        Examples
+        --------
+        >>> model.save("model.safetensors")
+        """
         write_archive(path, "model", MODEL.dump(self))
 
     def _placed(
@@ -158,7 +229,19 @@ def load(path: PathLike, *, modalities: Mapping[str, Modality] | Modality | None
 
     Parameters
     ----------
+    path
+        The file to read.
     modalities
         Instances, by key, of plugins that are not installed as entry points.
+
+    Returns
+    -------
+    The `Model`, on the CPU.
+
+    Examples
+    --------
+    >>> model.save("model.safetensors")
+    >>> list(smo.load("model.safetensors").modalities)
+    ['rna', 'atac', 'protein']
     """
     return Model(**vars(restore_model(read_archive(path, "model"), modalities, str(path))))

@@ -85,15 +85,28 @@ def fit(
 
     Returns
     -------
-    The model. On success, and only then, these are written:
+    The `Model`. On success, and only then, these are written, and the niches of an earlier fit are removed:
 
-    - ``obsm["X_intrinsic"]``, ``obsm["X_spatial"]`` and ``obsm["X_niche"]``
-    - each plugin's representations, such as ``data["atac"].obsm["X_lsi"]``, or ``"X_lsi_simvi_mo"`` beside your own
-    - ``obsp["simvi_mo_connectivities"]``, the graph
-    - ``obsm["simvi_mo_treatment"]``, ``obsm["simvi_mo_cells"]`` and ``uns["simvi_mo"]``, for `spatial_effects`
-    - ``obsm["written_by_simvi_mo"]`` and ``uns["written_by_simvi_mo"]``, which tell our slots from yours
+    ``obsm["X_intrinsic"]`` : float32, cells × n_intrinsic
+        What each cell is: the posterior mean of its intrinsic state. Like the next two, it has no unit.
+    ``obsm["X_spatial"]`` : float32, cells × n_spatial
+        What its surroundings do to it: the posterior mean of its spatial state.
+    ``obsm["X_niche"]`` : float32, cells × axes
+        The region that it lies in, which `tl.niches` clusters.
+    Each plugin's representations
+        Such as ``data["atac"].obsm["X_lsi"]``, or ``"X_lsi_simvi_mo"`` beside your own.
+    ``obsp["simvi_mo_connectivities"]`` : sparse, cells × cells
+        The graph. Row i marks the neighbours of cell i.
+    ``obsm["simvi_mo_treatment"]``, ``obsm["simvi_mo_cells"]``, ``uns["simvi_mo"]``
+        What `spatial_effects` needs of the fit.
+    ``obsm["written_by_simvi_mo"]``, ``uns["written_by_simvi_mo"]``
+        The record that tells our slots from yours.
 
-    Niches of an earlier fit are removed.
+    Examples
+    --------
+    >>> rna_model = smo.fit(mdata, {"rna": "rna"}, library_key="section", config={"epochs": 2}, key_added="rna")
+    >>> mdata.obsm["X_intrinsic_rna"].shape
+    (800, 20)
     """
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number of at least 0, not {seed!r}.")

@@ -71,7 +71,14 @@ def join_table(data: Data, path: PathLike, *, decimal: str | None = None, numeri
 
     Returns
     -------
-    The other columns, indexed by ``data.obs_names``, with NaN for cells that the table lacks.
+    A DataFrame of the file's other columns, indexed by ``data.obs_names``, with NaN for cells that the file lacks.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> smo.io.write_table(pd.DataFrame({"barcode": mdata.obs_names[::-1], "area": range(800)}), "cells.csv")
+    >>> smo.io.join_table(mdata, "cells.csv")["area"].head(2).tolist()
+    [799, 798]
     """
     join = match_rows(data, read_text_table(path, decimal))
     if join.n_unmatched_cells or join.n_unmatched_rows:

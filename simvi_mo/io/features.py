@@ -27,6 +27,13 @@ def split_modalities(adata: AnnData) -> Data:
     -------
     `adata` itself if it holds no peaks or antibodies. Otherwise a MuData with the keys ``rna``, ``atac`` and
     ``protein``.
+
+    Examples
+    --------
+    >>> import anndata
+    >>> joined = anndata.concat([mdata["rna"], mdata["atac"]], axis="var")
+    >>> list(smo.io.split_modalities(joined).mod)
+    ['rna', 'atac']
     """
     modality = known_modalities(adata.var).replace("", "rna").to_numpy(copy=True)
     # Controls without a modality of their own do not make one.

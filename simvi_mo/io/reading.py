@@ -61,12 +61,18 @@ def read(
     -------
     An AnnData for RNA alone. Otherwise a MuData with the keys ``rna``, ``atac`` and ``protein``, or as it was saved.
 
-    ``obsm["spatial"]``
-        Positions in the frame of the whole slide, NaN for cells that have none.
+    ``obsm["spatial"]`` : float, cells × 2 or 3
+        Positions in the frame of the whole slide and the unit of the input, NaN for cells that have none.
     ``obs``
         The other columns of the tables.
-    ``uns["simvi_mo_input"]``
+    ``uns["simvi_mo_input"]`` : dict
         The ``format``, and under ``set_aside`` counts of what was left out or could not be matched.
+
+    Examples
+    --------
+    >>> smo.io.write(mdata["rna"], "section.h5ad")
+    >>> smo.io.read("section.h5ad").uns["simvi_mo_input"]["format"]
+    'h5ad'
     """
     path = Path(path).expanduser()
     _check_options(path, bin_size)

@@ -68,16 +68,20 @@ def read_samples(
     -------
     An AnnData, or a MuData if any sample is one. Cells are named ``sample_barcode``.
 
-    ``obs["sample"]``
+    ``obs["sample"]`` : category
         The libraries, which `fit` takes unless it is given a `library_key`.
-    ``var["measured_in_all"]``
-        False for a feature that some sample's panel lacks, where its values are NaN. It is tested in the other
-        samples, and does not train the model.
+    ``var["measured_in_all"]`` : bool
+        False for a feature that some sample's panel lacks, where its values are NaN. It is tested in the other samples,
+        and does not train the model.
 
     Examples
     --------
-    >>> data = smo.io.read_samples("samples.csv")
-    >>> model = smo.fit(data, batch_key="batch")
+    >>> import pandas as pd
+    >>> for seed in (1, 2):
+    ...     smo.io.write(smo.datasets.simulate(100, 30, 0, n_proteins=0, seed=seed)["rna"], f"{seed}.h5ad")
+    >>> smo.io.write_table(pd.DataFrame({"sample": ["A", "B"], "path": ["1.h5ad", "2.h5ad"]}), "samples.csv")
+    >>> list(smo.io.read_samples("samples.csv").obs_names[[0, -1]])
+    ['A_cell0', 'B_cell99']
     """
     samples = read_sheet(sheet, decimal)
     options = {"coordinate_columns": coordinate_columns, "decimal": decimal, "markers": markers, "bin_size": bin_size}

@@ -36,7 +36,15 @@ def read_table(path: PathLike, *, decimal: str | None = None) -> pd.DataFrame:
 
     Returns
     -------
-    The rows under the header. Columns that hold only numbers are numeric, and the others are text.
+    A DataFrame of the rows under the header. Columns that hold only numbers are numeric, and the others are text.
+
+    Examples
+    --------
+    >>> with open("areas.csv", "w") as file:
+    ...     print("cell;area", file=file)
+    ...     print("a;1,5", file=file)
+    >>> smo.io.read_table("areas.csv").to_dict("list")
+    {'cell': ['a'], 'area': [1.5]}
     """
     return read_text_table(path, decimal).typed().reset_index(drop=True)
 
@@ -54,6 +62,10 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, index: bool | None = Non
         The file to write.
     index
         Whether to write the index. By default it is left out if it only numbers the rows.
+
+    Examples
+    --------
+    >>> smo.io.write_table(fx.by_type, "rna_by_type.csv")
     """
     if index is None:
         index = frame.index.name is not None or not isinstance(frame.index, pd.RangeIndex)

@@ -40,6 +40,10 @@ def write(data: Data, path: PathLike) -> None:
         The object, in memory or backed.
     path
         The file to write.
+
+    Examples
+    --------
+    >>> smo.io.write(mdata, "fitted.h5mu")
     """
     path, modalities = Path(path).expanduser(), modalities_of(data)
     suffix = ".h5mu" if isinstance(data, MuData) else ".h5ad"

@@ -21,7 +21,22 @@ class NotCountsError(InputError):
 
 
 def require_counts(values: sparse.csr_matrix) -> None:
-    """Raise `InputError` unless `values` can be scored by a count likelihood."""
+    """Raise `InputError` unless `values` can be scored by a count likelihood.
+
+    Parameters
+    ----------
+    values
+        A CSR matrix of cells × features. Fractions pass if they look like counts after ambient correction.
+
+    Examples
+    --------
+    >>> smo.plugin.require_counts(mdata["rna"].X)
+    >>> try:
+    ...     smo.plugin.require_counts(mdata["rna"].X.log1p())
+    ... except smo.InputError as error:
+    ...     print(error)
+    The model needs raw counts, but the values look log-normalised.
+    """
     if evidence := evidence_against_counts(values):
         raise NotCountsError(f"The model needs raw counts, but the values {evidence}.")
 

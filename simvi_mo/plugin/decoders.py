@@ -8,9 +8,21 @@ Target = dict[str, Tensor]
 
 
 class GaussianDecoder(nn.Module):
-    """Independent normal features. Each one's scale is learned and stays above `min_scale`.
+    """Independent normal features, each with a learned standard deviation.
 
-    The floor keeps the model from gaining without limit by copying one feature's noise into the embedding.
+    Parameters
+    ----------
+    n_hidden
+        The width of the input.
+    n_features
+        The columns of ``target["x"]``.
+    min_scale
+        The least standard deviation, in the unit of the target. It keeps the model from gaining without limit by
+        copying one feature's noise into the embedding.
+
+    Examples
+    --------
+    >>> decoder = smo.plugin.GaussianDecoder(8, 12, min_scale=0.5)
     """
 
     def __init__(self, n_hidden: int, n_features: int, min_scale: float) -> None:
@@ -20,6 +32,25 @@ class GaussianDecoder(nn.Module):
         self.min_scale = min_scale
 
     def forward(self, hidden: Tensor, target: Target) -> Normal:
+        """Decode a batch of cells.
+
+        Parameters
+        ----------
+        hidden
+            Cells × `n_hidden`.
+        target
+            Not used.
+
+        Returns
+        -------
+        A normal distribution over cells × features.
+
+        Examples
+        --------
+        >>> import torch
+        >>> smo.plugin.GaussianDecoder(8, 12, min_scale=0.5).forward(torch.zeros(5, 8), {}).batch_shape
+        torch.Size([5, 12])
+        """
         return Normal(self.mean(hidden), self.min_scale + self.log_extra_scale.exp(), validate_args=False)
 
 

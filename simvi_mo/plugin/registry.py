@@ -34,7 +34,24 @@ def package_of(entry: EntryPoint) -> str:
 
 
 def modality(name: str, /, **options: Any) -> Modality:
-    """Make an installed modality with options, as in ``modality("rna", layer="counts")``."""
+    """Make an installed modality plugin with options.
+
+    Parameters
+    ----------
+    name
+        ``"rna"``, ``"atac"``, ``"protein"``, ``"continuous"``, or any other that ``simvi-mo plugins`` lists.
+    **options
+        The parameters of that plugin's class.
+
+    Returns
+    -------
+    An unfitted `Modality`, for the `modalities` of `fit`.
+
+    Examples
+    --------
+    >>> smo.modality("rna", layer="counts", likelihood="nb").likelihood
+    'nb'
+    """
     cls = modality_class(name)
     for option in options.keys() - option_names(cls):
         raise not_found(option, f"the options of modality {name!r}", option_names(cls))

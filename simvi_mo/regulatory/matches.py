@@ -16,19 +16,36 @@ from simvi_mo.regulatory.sequences import peak_sequences
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MotifMatches:
-    """The result of one scan, for enrichment, deviations and links to share.
+    """The result of `scan_motifs`, for enrichment, deviations and links to share.
 
     Attributes
     ----------
-    hits
+    hits : csr_matrix
         Peaks × motifs, True where the peak has a site.
-    peaks
-        By the user's peak names: ``gc``, and ``length`` in known bases. A skipped peak has NaN and 0.
-    motifs
-        By matrix id: ``name``, ``site_pvalue`` (the chance of a site per position and strand), and ``short`` where that
-        exceeds the p-value asked for.
-    matrices
+    peaks : DataFrame
+        A row per peak, indexed by its name.
+
+        ``gc`` : float
+            The share of G and C among its known bases, from 0 to 1. NaN for a skipped peak.
+        ``length`` : int
+            Its known bases, in base pairs. 0 for a skipped peak.
+    motifs : DataFrame
+        A row per motif, indexed by its matrix id.
+
+        ``name`` : str
+            The factor's name.
+        ``site_pvalue`` : float
+            The chance that random bases make a site, per position and strand.
+        ``short`` : bool
+            Whether that exceeds the p-value asked for.
+    matrices : dict
         Each id's `Motif`.
+
+    Examples
+    --------
+    >>> matches = smo.tl.scan_motifs(mdata, smo.datasets.simulate_genome(mdata, "genome.fa"), motifs=["MA0139"])
+    >>> isinstance(matches, smo.tl.MotifMatches), matches.hits.shape
+    (True, (300, 1))
     """
 
     hits: sparse.csr_matrix

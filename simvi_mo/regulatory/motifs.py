@@ -27,7 +27,23 @@ _LATEST_CORE_MOTIFS = """
 
 @dataclass(frozen=True, eq=False)
 class Motif:
-    """A matrix id, the factor's name, and counts of shape 4 × width with rows A, C, G, T."""
+    """A transcription factor's position frequency matrix.
+
+    Parameters
+    ----------
+    id
+        The matrix id, which must be unique among the motifs of a scan.
+    name
+        The factor's name, with ``::`` between those of a dimer.
+    counts
+        Numbers of sites, of shape 4 × width with rows A, C, G, T. Probabilities are taken as 20 sites.
+
+    Examples
+    --------
+    >>> motif = smo.tl.Motif("M1", "FOS::JUN", [[0, 0, 9], [0, 0, 0], [0, 9, 0], [9, 0, 0]])
+    >>> motif.factors, motif.probabilities.shape
+    (['FOS', 'JUN'], (4, 3))
+    """
 
     id: str
     name: str
@@ -44,7 +60,7 @@ class Motif:
 
     @property
     def probabilities(self) -> np.ndarray:
-        """Each position's base frequencies, with a pseudocount."""
+        """An array of 4 × width: each position's base frequencies, from 0 to 1, with a pseudocount of 0.8 sites."""
         return (self.counts + PSEUDOCOUNT / 4) / (self.counts.sum(0) + PSEUDOCOUNT)
 
     @property

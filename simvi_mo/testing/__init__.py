@@ -24,6 +24,10 @@ def check_modality(modality: Modality | str, adata: AnnData) -> None:
     ------
     AssertionError
         With a line for each failed check.
+
+    Examples
+    --------
+    >>> smo.testing.check_modality("protein", mdata["protein"][:100])
     """
     failures = []
     for check in CHECKS:
@@ -36,13 +40,22 @@ def check_modality(modality: Modality | str, adata: AnnData) -> None:
 
 
 def parametrize_checks(test: Callable[..., None]) -> Callable[..., None]:
-    """Make a pytest test run once for each check, which it takes as ``check``.
+    """Make a pytest test run once for each of the `CHECKS`.
+
+    Parameters
+    ----------
+    test
+        A function with the argument ``check``.
+
+    Returns
+    -------
+    The test, marked for pytest.
 
     Examples
     --------
-    >>> @parametrize_checks
-    ... def test_contract(check, adata):
-    ...     check(MyModality(), adata)
+    >>> @smo.testing.parametrize_checks
+    ... def test_contract(check):
+    ...     check("protein", mdata["protein"])
     """
     import pytest
 

@@ -40,7 +40,22 @@ _LEARNING_STEPS = 60
 
 @dataclass(frozen=True)
 class Check:
-    """One named check. ``check(modality, adata)`` raises AssertionError if the modality fails it."""
+    """One named check. ``check(modality, adata)`` raises AssertionError if the modality fails it.
+
+    Parameters
+    ----------
+    name
+        The promise that it checks, with which its messages start.
+    run
+        A function of an unfitted plugin and a sample of the cells.
+
+    Examples
+    --------
+    >>> check = smo.testing.CHECKS[0]
+    >>> check("protein", mdata["protein"])
+    >>> isinstance(check, smo.testing.Check), check.name
+    (True, 'shapes_are_right')
+    """
 
     name: str
     run: Callable[[Modality, AnnData], None]

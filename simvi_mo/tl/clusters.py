@@ -63,8 +63,13 @@ def states(
 
     Returns
     -------
-    The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells left out. Also writes them to ``obs[key_added]``,
-    and the settings to ``uns[key_added]``.
+    A categorical Series by cell, of the labels ``"0"``, ``"1"``, ... by falling size, and NaN for cells left out. Also
+    writes them to ``obs[key_added]``, and the settings to ``uns[key_added]``.
+
+    Examples
+    --------
+    >>> list(smo.tl.states(mdata, fx, cells={"cell_type": "fibroblast"}, n_states=3).cat.categories)
+    ['0', '1', '2']
     """
     if n_states is not None and resolution is not None:
         raise InputError("Give either n_states (k-means) or resolution (Leiden), not both.")
@@ -101,16 +106,24 @@ def states_settings(data: Data, groupby: str) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class Profiles:
-    """Mean effects along an axis.
+    """Mean effects along an axis, as `effect_profiles` returns them.
 
     Attributes
     ----------
-    values
-        Features × bins, under each bin's centre; NaN for a bin without cells.
-    clusters
-        Each feature's cluster of like-shaped profiles.
-    n_cells
-        Cells in each bin.
+    values : DataFrame
+        Features × bins of mean effects in the outcome's units; NaN for a bin without cells. Columns are the bins'
+        centres, in the unit of the axis.
+    clusters : Series
+        Each feature's cluster of like-shaped profiles: ``"0"``, ``"1"``, ... by falling size.
+    n_cells : Series
+        The number of cells in each bin.
+
+    Examples
+    --------
+    >>> profiles = smo.tl.effect_profiles(mdata, fx, cells={"section": "section1"}, n_bins=5, n_clusters=2)
+    >>> typical = profiles.values.groupby(profiles.clusters, observed=True).mean()
+    >>> isinstance(profiles, smo.tl.Profiles), typical.shape
+    (True, (2, 5))
     """
 
     values: pd.DataFrame
@@ -145,6 +158,16 @@ def effect_profiles(
         The numbers of bins and of k-means clusters, as in the paper.
     fit_key
         The `key_added` of the fit.
+
+    Returns
+    -------
+    The `Profiles`.
+
+    Examples
+    --------
+    >>> section = {"section": "section1"}
+    >>> smo.tl.effect_profiles(mdata, fx, axis="x", cells=section, features=["gene0", "gene1"], n_bins=5).values.shape
+    (2, 5)
     """
     rows = effect_rows(data, effects, cells)
     position = _position(data, axis, rows >= 0, fit_key)

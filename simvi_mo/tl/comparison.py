@@ -62,14 +62,33 @@ def compare(
 
     Returns
     -------
-    A row per feature:
+    A DataFrame with a row per feature, indexed by its name, or with `by_type` a row per test.
 
-    - ``cell_type`` and ``driver``: where the conditions differ most clearly. ``"(all types)"`` pools the types, and
-      ``"(learned surroundings)"`` is the direction of the fit's treatment along which the feature changes most.
-    - ``effect_reference`` and ``effect_group``: the patients' mean change over the driver's range, in the outcome's
-      units. ``size_reference`` and ``size_group`` are these without their signs.
-    - ``difference``: how far apart the two effects are, positive where the group's is the larger in size.
-    - ``pval`` and ``qval``, over all cell types and drivers, and the feature's ``call`` in `effects`.
+    ``feature`` : str
+        With `by_type` only.
+    ``cell_type``, ``driver`` : str
+        Those of the test or, without `by_type`, where the conditions differ most clearly. ``"(all types)"`` pools the
+        types, and ``"(learned surroundings)"`` is the direction of the fit's treatment along which the feature changes
+        most.
+    ``effect_reference``, ``effect_group`` : float
+        The patients' mean change over the driver's range in each condition, in the outcome's units.
+    ``size_reference``, ``size_group`` : float
+        Their absolute values.
+    ``difference`` : float
+        How far apart the two effects are, in the outcome's units; positive where the group's is the larger in size.
+    ``pval`` : float
+        Two-sided, for equal effects. Without `by_type`, the Cauchy combination over cell types and drivers.
+    ``qval`` : float
+        Benjamini–Hochberg, over the rows. With `by_type`, rows in which patients respond weigh more.
+    ``call`` : str
+        The feature's call in `effects`.
+
+    Examples
+    --------
+    >>> keys = {"sample_key": "patient", "condition_key": "condition"}
+    >>> changed = smo.tl.compare(mdata, fx, **keys, reference="control").query("qval < 0.05")
+    >>> list(smo.tl.compare(mdata, fx, **keys, by_type=True))[:3]
+    ['feature', 'cell_type', 'driver']
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.effects.by_sample import sample_effects

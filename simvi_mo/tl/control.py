@@ -49,6 +49,15 @@ def shuffled_control(
         The obs column of the kinds, which is then also adjusted for. By default, the fit's labels and identity groups.
     seed
         Fixes the shuffle.
+
+    Returns
+    -------
+    The `Effects` of the shuffled tissue.
+
+    Examples
+    --------
+    >>> control = smo.tl.shuffled_control(mdata, "protein", by="cell_type")
+    >>> false_positive_rate = (control.table["pval"] < 0.05).mean()
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.data.modalities import given_plugin

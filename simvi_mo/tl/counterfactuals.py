@@ -41,12 +41,13 @@ def counterfactual(
 
     Returns
     -------
-    Cells × features of changes in the outcome's units, and 0 where nothing changes. NaN where cells of that type do not
-    meet such surroundings, or where the cell or the feature in its type was not tested.
+    A float32 DataFrame of cells × features of changes in the outcome's units, and 0 where nothing changes. NaN where
+    cells of that type do not meet such surroundings, or where the cell or the feature in its type was not tested.
 
     Examples
     --------
-    >>> change = smo.tl.counterfactual(adata, fx, replace={"tumour": "fibroblast"}, features=["APOC1"])
+    >>> smo.tl.counterfactual(mdata, fx, replace={"macrophage": "fibroblast"}, features=["gene0"]).shape
+    (800, 1)
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.effects.counterfactual import predicted_changes

@@ -85,22 +85,28 @@ def describe(
 
     Returns
     -------
-    A row per niche or archetype, indexed by its id:
+    A DataFrame with a row per niche or archetype, indexed by its id.
 
-    - ``name``: one or two enriched cell types or, without labels or any enriched type, markers. Places that would share
-      a name get, in brackets, the marker that best tells each from the others, or else a number. A place
-      in which nothing stands out is ``"mixed"``.
-    - ``n_cells``: the niche's cells, or the cells whose largest weight is on the archetype.
-    - ``cell_types``: a list of the types that make up at least 2% of the place, with at least 1.5 times their odds and
-      1.1 times their share elsewhere. They are in falling order of share × log(share / share elsewhere).
-    - ``markers``: a list of the features whose mean, on the scale of effects, most exceeds that elsewhere, in standard
-      deviations. Of a large place, about 5,000 cells are read.
-    - ``composition``: the four commonest types with their shares, as text.
+    ``name`` : str
+        One or two enriched cell types or, without labels or any enriched type, markers. Places that would share a name
+        get, in brackets, the marker that best tells each from the others, or else a number. A place in which nothing
+        stands out is ``"mixed"``.
+    ``n_cells`` : int
+        The niche's cells, or the cells whose largest weight is on the archetype.
+    ``cell_types`` : list
+        The types that make up at least 2% of the place, with at least 1.5 times their odds and 1.1 times their share
+        elsewhere. They are in falling order of share × log(share / share elsewhere).
+    ``markers`` : list
+        The features whose mean, on the scale of effects, most exceeds that elsewhere, in standard deviations. Of a
+        large place, about 5,000 cells are read.
+    ``composition`` : str
+        The four commonest types, with their shares in percent.
 
     Examples
     --------
-    >>> smo.tl.niches(adata, 7)
-    >>> adata.obs["place"] = adata.obs["niche"].map(smo.tl.describe(adata, "niche")["name"])
+    >>> mdata.obs["place"] = mdata.obs["niche"].map(smo.tl.describe(mdata, "niche")["name"])
+    >>> list(smo.tl.describe(mdata, fx).index[:2])
+    ['A1', 'A2']
     """
     if not isinstance(n_markers, int | np.integer) or n_markers < 0:
         raise InputError(f"n_markers is {n_markers!r}. Give a whole number from 0.")

@@ -16,7 +16,7 @@ from simvi_mo.tl.inputs import peak_modality
 
 @takes_spatialdata
 def peak_genes(data: Data, gtf: PathLike, *, modality: str | None = None) -> pd.DataFrame:
-    """Find the gene whose transcription starts nearest to each peak. Nothing is written.
+    r"""Find the gene whose transcription starts nearest to each peak. Nothing is written.
 
     Parameters
     ----------
@@ -29,8 +29,24 @@ def peak_genes(data: Data, gtf: PathLike, *, modality: str | None = None) -> pd.
 
     Returns
     -------
-    By peak: ``gene``, ``gene_id``, ``tss_distance`` (0 if the peak covers the start, negative upstream of it) and
-    ``overlapping_gene``. All are NaN on a contig without genes; ``attrs["n_skipped"]`` counts those peaks.
+    A DataFrame with a row per peak, indexed by its name. All columns are NaN on a contig without genes.
+
+    ``gene``, ``gene_id`` : str
+        The name and id of the gene whose transcription start site is nearest to the peak's centre.
+    ``tss_distance`` : float
+        Base pairs from that site to the peak's nearest base: 0 if the peak covers it, and negative upstream on the
+        gene's strand.
+    ``overlapping_gene`` : str
+        A gene whose body the peak overlaps, or NaN.
+    ``attrs["n_skipped"]`` : int
+        The peaks on contigs without genes.
+
+    Examples
+    --------
+    >>> with open("genes.gtf", "w") as gtf:
+    ...     print("chr1", ".", "gene", 1001, 5000, ".", "+", ".", 'gene_id "gene0";', sep="\t", file=gtf)
+    >>> smo.tl.peak_genes(mdata, "genes.gtf")["tss_distance"].head(2).to_dict()
+    {'chr1:200-700': -301.0, 'chr1:1200-1700': 200.0}
     """
     return genes_at_peaks(locate_peaks(pick_modality(data, peak_modality(data, modality)).var), gtf)
 
@@ -58,7 +74,27 @@ def pathway_enrichment(
 
     Returns
     -------
-    By pathway, best first: ``log2_enrichment``, ``pval``, ``qval``, ``n_genes``, ``size`` and ``genes``.
+    A DataFrame with a row per tested set, indexed by its name, in order of rising p-value.
+
+    ``log2_enrichment`` : float
+        The log2 of ``n_genes`` over the number expected by chance, with 0.5 added to both.
+    ``pval`` : float
+        Of a one-sided hypergeometric test.
+    ``qval`` : float
+        Benjamini–Hochberg, over the tested sets.
+    ``n_genes`` : int
+        The set's genes that are among `genes`.
+    ``size`` : int
+        The set's genes that are in the background.
+    ``genes`` : str
+        The names of those `n_genes`, joined by commas.
+
+    Examples
+    --------
+    >>> genes = list(fx.features)
+    >>> sets = {"first": genes[:10], "last": genes[-10:]}
+    >>> smo.tl.pathway_enrichment(genes[:6], sets, background=genes)["n_genes"].to_dict()
+    {'first': 6, 'last': 0}
     """
     sets = gene_sets if isinstance(gene_sets, Mapping) else read_gene_sets(gene_sets)
     return over_representation(as_list(genes), as_list(background), sets, min_size)

@@ -69,7 +69,18 @@ def ligand_receptor_strength(
 
     Returns
     -------
-    Cells × pairs, named ``"LIGAND->RECEPTOR"``. NaN for a cell that is unmeasured or has no measured neighbour.
+    A DataFrame of cells × pairs, named ``"LIGAND->RECEPTOR"``, in the units of the modality's effects. NaN for a cell
+    that is unmeasured or has no measured neighbour.
+
+    ``attrs["n_skipped"]`` : int
+        The pairs with a gene that was not measured.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> pairs = pd.DataFrame({"ligand": ["gene1", "gene2"], "receptor": ["gene3", "gene4_gene5"]})
+    >>> list(smo.tl.ligand_receptor_strength(mdata, pairs))
+    ['gene1->gene3', 'gene2->gene4_gene5']
     """
     read_fit(data, fit_key)
     listed = _read_pairs(pairs)
@@ -140,7 +151,15 @@ def ligand_receptor_correlation(
 
     Returns
     -------
-    Pairs × features, over the cells that have all the values; NaN where either is constant.
+    A DataFrame of pairs × features of correlations from -1 to 1, over the cells that have all the values. NaN where
+    either side is constant.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> strength = smo.tl.ligand_receptor_strength(mdata, pd.DataFrame({"ligand": ["gene1"], "receptor": ["gene3"]}))
+    >>> smo.tl.ligand_receptor_correlation(mdata, fx, strength, features=["gene0", "gene2"]).shape
+    (1, 2)
     """
     rows, own_rows = effect_rows(data, effects, cells), match_cells(data.obs_names, strength.index, "the strengths")
     strengths = strength.to_numpy()[own_rows]

@@ -77,9 +77,31 @@ def differential(
 
     Returns
     -------
-    By feature, in the data's order: ``log2fc``, ``pval``, ``qval``, ``score`` and, for the default method, the adjusted
-    ``mean_group`` and ``mean_reference``. A feature that does not vary among the cells has NaN for the test. ``attrs``
-    holds the numbers of cells and ``adjusted_for``.
+    A DataFrame with a row per feature other than controls, indexed by its name, in the data's order. A feature that
+    does not vary among the cells has NaN for the score test.
+
+    ``log2fc`` : float
+        The log2 fold change of the group over the reference. The score test adds half a count to each side's total, and
+        gives NaN if the matrix has negative values.
+    ``pval`` : float
+        Two-sided.
+    ``qval`` : float
+        Benjamini–Hochberg, over the features.
+    ``score`` : float
+        A t statistic, or z for ``"wilcoxon"``; positive where the group is higher.
+    ``mean_group``, ``mean_reference`` : float
+        Of the score test only: the adjusted means, in counts per cell of mean depth. Other values than counts keep
+        their unit, but log-normalised ones are first taken back by ``expm1``.
+    ``attrs["n_group"]``, ``attrs["n_reference"]`` : int
+        The cells compared on each side.
+    ``attrs["adjusted_for"]`` : list
+        ``"depth"``, the covariates and, where they applied, ``"identity"`` and ``"noise"``.
+
+    Examples
+    --------
+    >>> markers = smo.tl.differential(mdata, "rna", groupby="cell_type", group="macrophage", sample_key="patient")
+    >>> list(markers)
+    ['log2fc', 'pval', 'qval', 'score', 'mean_group', 'mean_reference']
     """
     if method not in METHODS:
         raise not_found(method, "the methods", METHODS)

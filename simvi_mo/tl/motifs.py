@@ -35,6 +35,15 @@ def load_motifs(motifs: Motifs | None = None, *, release: str | None = None, tax
         Such as ``"JASPAR2020"``. By default, the newest that pyjaspar bundles.
     taxon
         Such as ``"insects"``, ``"plants"`` or ``"all"``.
+
+    Returns
+    -------
+    A list of `Motif` objects. A factor's name gives every matrix of that name.
+
+    Examples
+    --------
+    >>> [motif.name for motif in smo.tl.load_motifs(["MA0139", "SPI1"], release="JASPAR2020")]
+    ['CTCF', 'SPI1']
     """
     if motifs is None:
         return list(jaspar_motifs(release, taxon))
@@ -54,9 +63,28 @@ def load_motifs(motifs: Motifs | None = None, *, release: str | None = None, tax
 def motif_counts(
     motif: str, *, motifs: Motifs | None = None, release: str | None = None, taxon: str = "vertebrates"
 ) -> pd.DataFrame:
-    """Give the count matrix of a motif, by id or name, as positions × A, C, G, T: what a sequence logo draws.
+    """Give the count matrix of a motif: what a sequence logo draws.
 
-    The other arguments are those of `load_motifs`.
+    Parameters
+    ----------
+    motif
+        A matrix id, with or without version, or a factor's name. Of several matches, the first is taken.
+    motifs, release, taxon
+        As in `load_motifs`.
+
+    Returns
+    -------
+    A DataFrame with a row per position, from 0.
+
+    ``A``, ``C``, ``G``, ``T`` : float
+        The number of known sites with that base.
+    ``attrs["id"]``, ``attrs["name"]`` : str
+        The matrix id and the factor's name.
+
+    Examples
+    --------
+    >>> smo.tl.motif_counts("CTCF", release="JASPAR2020").shape
+    (19, 4)
     """
     found = _named(load_motifs(motifs, release=release, taxon=taxon), motif)[0]
     table = pd.DataFrame(found.counts.T.copy(), columns=list("ACGT"))
@@ -90,6 +118,16 @@ def scan_motifs(
         its best sequence only, and is marked ``short``.
     modality
         By default, the one whose features are peaks.
+
+    Returns
+    -------
+    The `MotifMatches`.
+
+    Examples
+    --------
+    >>> genome = smo.datasets.simulate_genome(mdata, "genome.fa")
+    >>> smo.tl.scan_motifs(mdata, genome, motifs=["MA0139", "MA0080"])
+    MotifMatches(300 peaks × 2 motifs, 0 skipped)
     """
     peaks = locate_peaks(pick_modality(data, peak_modality(data, modality)).var)
     return match_motifs(peaks, genome, load_motifs(motifs, release=release, taxon=taxon), pvalue)
@@ -135,9 +173,38 @@ def motif_enrichment(
 
     Returns
     -------
-    By matrix id, best first: ``name``, ``log2_enrichment``, ``pval``, ``qval``, ``score``, ``n_peaks`` with a site, the
-    balanced ``share`` and ``share_background`` of such peaks, ``family`` (the id of the best near-identical motif),
-    ``leads_family`` and ``short``. ``attrs`` counts the peaks that were used and skipped.
+    A DataFrame with a row per motif, indexed by its matrix id, in order of rising p-value.
+
+    ``name`` : str
+        The factor's name.
+    ``log2_enrichment`` : float
+        The log2 of ``share`` over ``share_background``, with half a peak added to each side.
+    ``pval`` : float
+        One-sided, for enrichment; two-sided with `versus`.
+    ``qval`` : float
+        Benjamini–Hochberg, with each motif family counted as one discovery.
+    ``score`` : float
+        The t statistic, positive for enrichment.
+    ``n_peaks`` : int
+        Those of `peaks` that have a site.
+    ``share``, ``share_background`` : float
+        The share of `peaks`, and of the others, that have a site, from 0 to 1. Peaks are weighted so that GC content,
+        accessibility and length balance.
+    ``family`` : str
+        The id of the best-ranked motif that is near-identical to this one, which may be itself.
+    ``leads_family`` : bool
+        Whether it is itself. These rows are a non-redundant list.
+    ``short`` : bool
+        Whether the motif is too short to reach the scan's p-value.
+    ``attrs["n_peaks"]``, ``attrs["n_background"]``, ``attrs["n_skipped"]`` : int
+        The peaks tested, those compared with, and those left out for lack of a sequence.
+
+    Examples
+    --------
+    >>> genome = smo.datasets.simulate_genome(mdata, "genome.fa")
+    >>> opened = mdata["atac"].var.query("true_cause == 'chromatin' and true_slope > 0").index
+    >>> smo.tl.motif_enrichment(mdata, opened, genome=genome, motifs=["MA0139", "MA0080"])["name"].iloc[0]
+    'CTCF'
     """
     modality = peak_modality(data, modality)
     names = pick_modality(data, modality).var_names
@@ -189,8 +256,14 @@ def motif_deviations(
 
     Returns
     -------
-    Z-scores, cells × matrix ids, ready to be an outcome of `spatial_effects`. They are NaN for a cell without counts
-    and for a motif without peaks.
+    A float32 DataFrame of cells × matrix ids of z-scores, ready to be an outcome of `spatial_effects`. They are NaN for
+    a cell without counts and for a motif without peaks.
+
+    Examples
+    --------
+    >>> genome = smo.datasets.simulate_genome(mdata, "genome.fa")
+    >>> smo.tl.motif_deviations(mdata, genome=genome, motifs=["MA0139", "MA0080"]).shape
+    (800, 2)
     """
     from simvi_mo.regulatory.deviations import deviations
 

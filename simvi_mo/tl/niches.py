@@ -45,13 +45,16 @@ def niches(
 
     Returns
     -------
-    The labels ``"0"``, ``"1"``, ... by falling size, NaN for cells without neighbours. ``attrs["scale"]`` is the scale
-    that was used. Also writes ``obs[key_added]``.
+    A categorical Series by cell, of the labels ``"0"``, ``"1"``, ... by falling size, and NaN for cells without
+    neighbours. Also writes them to ``obs[key_added]``.
+
+    ``attrs["scale"]`` : float
+        The scale that was used, in cells or spots.
 
     Examples
     --------
-    >>> smo.tl.niches(adata).attrs["scale"]
-    >>> smo.tl.niches(adata, 7, scale=200, key_added="broad")
+    >>> smo.tl.niches(mdata, 2, scale=50, key_added="broad").attrs["scale"]
+    50
     """
     fitted = read_fit(data, fit_key)
     ownership.require_free_column(data, key_added)
@@ -96,7 +99,24 @@ def write_niches(
 
 @takes_spatialdata
 def full_embedding(data: access.Data, *, fit_key: str | None = None) -> np.ndarray:
-    """Give ``X_intrinsic`` and ``X_spatial`` side by side, which is the paper's full embedding. Nothing is written."""
+    """Give ``X_intrinsic`` and ``X_spatial`` side by side, which is the paper's full embedding. Nothing is written.
+
+    Parameters
+    ----------
+    data
+        A fitted MuData or AnnData.
+    fit_key
+        The `key_added` of the fit.
+
+    Returns
+    -------
+    A float32 array of cells × (`n_intrinsic` + `n_spatial`), without a unit.
+
+    Examples
+    --------
+    >>> smo.tl.full_embedding(mdata).shape
+    (800, 40)
+    """
     fitted = read_fit(data, fit_key)
     return np.hstack([fitted.intrinsic, fitted.spatial])
 

@@ -44,8 +44,12 @@ def corrected_counts(
 
     Returns
     -------
-    A float32 matrix shaped like the modality's, ready for its ``layers``. It equals the input where no spill-over is
-    found, as on a grid of spots.
+    A float32 CSR matrix with the shape and unit of the modality's own, ready for its ``layers``. It equals the input
+    where no spill-over is found, as on a grid of spots.
+
+    Examples
+    --------
+    >>> mdata["rna"].layers["corrected"] = smo.tl.corrected_counts(mdata, "rna", by="cell_type")
     """
     # Here, so that the other tools do not import torch.
     from simvi_mo.effects.engine import own_shares

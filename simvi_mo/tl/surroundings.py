@@ -62,12 +62,13 @@ def distance_to(
 
     Returns
     -------
-    Distances by cell name, in the unit of the coordinates: 0 for the selected cells, and NaN for a cell without
+    A float Series by cell, in the unit of the coordinates: 0 for the selected cells, and NaN for a cell without
     coordinates or in a library with no selected cell.
 
     Examples
     --------
-    >>> adata.obs["distance"] = smo.tl.distance_to(adata, {"cell_type": "tumour"})
+    >>> smo.tl.distance_to(mdata, {"cell_type": "macrophage"}).name
+    'distance to macrophage'
     """
     selected, distances = select_cells(data, cells), np.full(data.n_obs, np.nan)
     xy, library = _positions(data, library_key, spatial_key, one_tissue, fit_key)
@@ -114,11 +115,14 @@ def neighbour_mean(
 
     Returns
     -------
-    Means by cell name, over the neighbours that have a value; NaN for a cell with no such neighbour.
+    A float Series by cell, of means over the neighbours that have a value; NaN for a cell with no such neighbour. It is
+    in the units of the feature's effects or of the obs column, or for a selection a share from 0 to 1.
 
     Examples
     --------
-    >>> adata.obs["ligand"] = smo.tl.neighbour_mean(adata, "CXCL12", radius=50)
+    >>> mdata.obs["ligand"] = smo.tl.neighbour_mean(mdata, "gene1", radius=50)
+    >>> smo.tl.neighbour_mean(mdata, {"cell_type": "macrophage"}, n_neighbors=6).name
+    'share of macrophage in the 6 nearest'
     """
     access.modalities_of(data)
     _require_one_reach(radius, n_neighbors)

@@ -55,22 +55,67 @@ class Regulation:
 
     Attributes
     ----------
-    states
-        Each cell's label.
-    peaks
-        ``group``, ``peak`` and the columns of `differential`, for each group against the rest. For a driver, the
-        columns are ``effect``, the group's excess over the other, and ``pval``, ``qval`` and ``robustness``.
-    motifs
-        ``group``, ``motif`` and the columns of `motif_enrichment`, for the peaks more open in each group.
-    genes
-        As `peaks`, with ``gene``. Empty if no other modality has the factors or targets.
-    links
-        A row for each enriched motif's factor in each of a group's more open peaks that holds it, with the peak's
-        target gene and the expression of both genes.
-    matches
+    states : Series
+        Each cell's label, or NaN. For a driver, ``"high"`` and ``"low"`` split the type at its median exposure.
+    peaks, genes : DataFrame
+        A row per group and feature, for that group against the rest. `genes` is empty if no other modality has the
+        factors or targets.
+
+        ``group`` : label
+            One of `states`.
+        ``peak``, ``gene`` : str
+            The feature's name.
+        ``log2fc``, ``pval``, ``qval``, ``score``, ``mean_group``, ``mean_reference`` : float
+            As in `differential`. A driver has only ``pval`` and ``qval`` of these, as in `Effects.drivers`.
+        ``effect`` : float
+            For a driver only: the effect of `Effects.drivers` under ``"high"``, and its negative under ``"low"``, in
+            the units of the modality's effects.
+        ``robustness`` : float
+            For a driver only: as in `Effects.drivers`.
+    motifs : DataFrame
+        A row per group and motif, for the peaks that are more open in that group.
+
+        ``group`` : label
+            One of `states`.
+        ``motif`` : str
+            The matrix id.
+        ``name``, ``log2_enrichment``, ``pval``, ``qval``, ``score``
+            The factor and the test, as in `motif_enrichment`.
+        ``n_peaks``, ``share``, ``share_background``, ``family``, ``leads_family``, ``short``
+            As in `motif_enrichment`.
+    links : DataFrame
+        A row for each enriched motif's factor in each of a group's more open peaks that holds it. A gene that was not
+        measured has NaN for its numbers.
+
+        ``group``, ``peak``, ``motif``
+            As in `peaks` and `motifs`.
+        ``peak_log2fc``, ``peak_qval`` : float
+            The peak's ``log2fc`` and ``qval`` in `peaks`.
+        ``motif_log2_enrichment``, ``motif_qval`` : float
+            The motif's ``log2_enrichment`` and ``qval`` in `motifs`.
+        ``factor`` : str
+            The gene of the motif's transcription factor.
+        ``factor_mean``, ``factor_log2fc``, ``factor_qval`` : float
+            Its ``mean_group``, ``log2fc`` and ``qval`` in `genes`.
+        ``target`` : str
+            The peak's ``gene`` in `peak_genes`; NaN without a `gtf`.
+        ``tss_distance`` : float
+            Base pairs from the target's transcription start site, negative upstream.
+        ``target_log2fc``, ``target_qval`` : float
+            The target's ``log2fc`` and ``qval`` in `genes`.
+        ``peak_effect``, ``factor_effect``, ``target_effect`` : float
+            For a driver, each one's ``effect``, in place of the fold changes and ``factor_mean``.
+    matches : MotifMatches
         The scan. ``matches.matrices[id].counts`` is a motif's count matrix.
-    notes
+    notes : list of str
         Why a group is missing from a table.
+
+    Examples
+    --------
+    >>> genome = smo.datasets.simulate_genome(mdata, "genome.fa")
+    >>> found = smo.tl.regulatory_workflow(mdata, groupby="niche", genome=genome, motifs=["MA0139"])
+    >>> isinstance(found, smo.tl.Regulation), list(found.peaks)[:3]
+    (True, ['group', 'peak', 'log2fc'])
     """
 
     states: pd.Series
@@ -139,7 +184,15 @@ def regulatory_workflow(
 
     Returns
     -------
-    The tables. For states, also writes ``obs[key_added]`` and ``uns[key_added]``.
+    The `Regulation`. For states, also writes ``obs[key_added]`` and ``uns[key_added]``.
+
+    Examples
+    --------
+    >>> files = {"genome": smo.datasets.simulate_genome(mdata, "genome.fa"), "motifs": ["MA0139", "MA0080"]}
+    >>> by_state = smo.tl.regulatory_workflow(mdata, fx, n_states=2, **files)
+    >>> by_driver = smo.tl.regulatory_workflow(mdata, fx, cell_type="fibroblast", driver="macrophage", **files)
+    >>> list(by_driver.peaks)
+    ['group', 'peak', 'effect', 'pval', 'qval', 'robustness']
     """
     if (effects is None) == (groupby is None):
         raise InputError(
