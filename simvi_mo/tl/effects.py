@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from inspect import signature
+from types import SimpleNamespace
 from typing import Any
 
 from simvi_mo._utils.clustering import leiden_of_sample
@@ -80,35 +82,36 @@ def spatial_effects(
         The `key_added` of the fit.
     seed
         Fixes the folds and archetypes.
+
+    Returns
+    -------
+    An `Effects`, which describes its tables and the unit of an effect.
+
+    Examples
+    --------
+    >>> proteins = smo.spatial_effects(mdata, "protein", by="cell_type")
+    >>> responses = proteins.by_type.query("call == 'response'")
+    >>> proteins.by_type.shape  # 12 proteins in 6 types
+    (72, 14)
     """
     return effects_with_sums(**locals())[0]
 
 
-def effects_with_sums(
-    data: access.Data,
-    outcome: Any,
-    *,
-    exposure: Any,
-    covariates: str | Sequence[str] | None,
-    seed: int,
-    by: str | None = None,
-    cells: Selection | None = None,
-    features: Any = None,
-    mode: Mode | None = None,
-    n_archetypes: int | None = None,
-    positivity_filter: bool = False,
-    learner: Any = None,
-    modalities: ModalityChoice = None,
-    fit_key: str | None = None,
-) -> tuple[Effects, EffectSums]:
-    """Also give what adds up with the results on other sections."""
+def effects_with_sums(data: access.Data, outcome: Any, **options: Any) -> tuple[Effects, EffectSums]:
+    """Do `spatial_effects`, with its options and defaults, and also give the sums that add up over sections."""
+    call = signature(spatial_effects).bind(data, outcome, **options)
+    call.apply_defaults()
+    given = SimpleNamespace(**call.arguments)
+    by, exposure, cells, fit_key, seed = given.by, given.exposure, given.cells, given.fit_key, given.seed
+
     access.modalities_of(data)
     fitted = read_fit(data, fit_key)
-    mode = mode or ("individual" if fitted.record.settings.preset == "paper" and exposure is None else "shrunk")
-    adjusted_for = effect_covariates(data, covariates)
+    as_in_paper = fitted.record.settings.preset == "paper" and exposure is None
+    mode: Mode = given.mode or ("individual" if as_in_paper else "shrunk")
+    adjusted_for = effect_covariates(data, given.covariates)
     tested = select_cells(data, cells)
     exposures = None if exposure is None else as_exposures(data, exposure_table(data, exposure, fit_key), fit_key)
-    chosen = choose_outcome(data, outcome, fitted, modalities, features)
+    chosen = choose_outcome(data, outcome, fitted, given.modalities, given.features)
     problem = effect_problem(data, fitted, chosen, adjusted_for.values(), by, fit_key, seed)
     problem.chosen, problem.exposures = tested, exposures
     if mode != "shrunk":
@@ -129,9 +132,9 @@ def effects_with_sums(
         problem,
         params,
         mode=mode,
-        n_archetypes=n_archetypes,
-        positivity_filter=positivity_filter,
-        learner=learner,
+        n_archetypes=given.n_archetypes,
+        positivity_filter=given.positivity_filter,
+        learner=given.learner,
         seed=seed,
         labels=labels,
     )
