@@ -19,7 +19,7 @@ class Config:
     graph
         How cells are linked: ``"knn"``, ``"radius"`` or ``"delaunay"``.
     n_neighbors
-        The number of nearest cells to link.
+        For ``graph="knn"``, the number of nearest cells to link.
     radius
         For ``graph="radius"``, the longest link, in the unit of the coordinates.
     one_tissue

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 class ATAC(Modality):
     """Peak counts, raw or binarised. Writes the LSI components to the modality's ``obsm["X_lsi"]``.
 
-    Effects on peaks are in the natural logarithm of 1 + counts, scaled to the median total. ``X_lsi``, and effects on
-    it, are in standard deviations of the median component.
+    Effects on peaks are in ``log1p``, a natural logarithm, of counts scaled to the median total. ``X_lsi``, and effects
+    on it, are in standard deviations of the median component.
 
     Parameters
     ----------

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, eq=False)
 class RNA(Modality):
-    """Raw counts. Effects are in the natural logarithm of 1 + counts, scaled to the median total.
+    """Raw counts. Effects are in ``log1p``, a natural logarithm, of counts scaled to the median total.
 
     Parameters
     ----------

@@ -68,7 +68,7 @@ class Effects:
             to see, ``"none"`` or ``"untested"``.
         ``spill_share`` : float
             The share of the type's signal that came from other types, from 0 to 1. It is 0 where no spill-over was
-            found or the outcome has no model of it.
+            found or the outcome has no model of it, and can be NaN for a feature that the type lacks.
         ``spill_source`` : str
             The type that sent most. Empty where ``spill_share`` is 0.
         ``identity_share`` : float

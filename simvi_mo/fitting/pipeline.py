@@ -92,7 +92,7 @@ def fit(
     ``obsm["X_spatial"]`` : float32, cells × n_spatial
         What its surroundings do to it: the posterior mean of its spatial state.
     ``obsm["X_niche"]`` : float32, cells × axes
-        The region that it lies in, which `tl.niches` clusters.
+        The region that it lies in, as axes for `tl.niches` to cluster.
     Each plugin's representations
         Such as ``data["atac"].obsm["X_lsi"]``, or ``"X_lsi_simvi_mo"`` beside your own.
     ``obsp["simvi_mo_connectivities"]`` : sparse, cells × cells

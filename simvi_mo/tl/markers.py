@@ -81,8 +81,8 @@ def differential(
     does not vary among the cells has NaN for the score test.
 
     ``log2fc`` : float
-        The log2 fold change of the group over the reference. The score test adds half a count to each side's total, and
-        gives NaN if the matrix has negative values.
+        The log2 fold change of the group over the reference. The score test adds 0.5 over the effective number of
+        cells to each mean, and gives NaN if the matrix has negative values.
     ``pval`` : float
         Two-sided.
     ``qval`` : float

@@ -178,7 +178,7 @@ def motif_enrichment(
     ``name`` : str
         The factor's name.
     ``log2_enrichment`` : float
-        The log2 of ``share`` over ``share_background``, with half a peak added to each side.
+        The log2 of ``share`` over ``share_background``, with 0.5 over the effective number of peaks added to each.
     ``pval`` : float
         One-sided, for enrichment; two-sided with `versus`.
     ``qval`` : float

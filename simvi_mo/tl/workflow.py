@@ -57,14 +57,13 @@ class Regulation:
     ----------
     states : Series
         Each cell's label, or NaN. For a driver, ``"high"`` and ``"low"`` split the type at its median exposure.
-    peaks, genes : DataFrame
-        A row per group and feature, for that group against the rest. `genes` is empty if no other modality has the
-        factors or targets.
+    peaks : DataFrame
+        A row per group and peak, for that group against the rest.
 
         ``group`` : label
             One of `states`.
-        ``peak``, ``gene`` : str
-            The feature's name.
+        ``peak`` : str
+            The peak's name.
         ``log2fc``, ``pval``, ``qval``, ``score``, ``mean_group``, ``mean_reference`` : float
             As in `differential`. A driver has only ``pval`` and ``qval`` of these, as in `Effects.drivers`.
         ``effect`` : float
@@ -83,6 +82,15 @@ class Regulation:
             The factor and the test, as in `motif_enrichment`.
         ``n_peaks``, ``share``, ``share_background``, ``family``, ``leads_family``, ``short``
             As in `motif_enrichment`.
+    genes : DataFrame
+        A row per group and gene. It is empty if no other modality has the factors or targets.
+
+        ``gene`` : str
+            The gene's name.
+        ``group``, ``log2fc``, ``pval``, ``qval``, ``score``, ``mean_group``, ``mean_reference``
+            As in `peaks`.
+        ``effect``, ``robustness`` : float
+            For a driver only: as in `peaks`.
     links : DataFrame
         A row for each enriched motif's factor in each of a group's more open peaks that holds it. A gene that was not
         measured has NaN for its numbers.
