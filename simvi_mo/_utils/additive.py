@@ -30,6 +30,10 @@ class AdditiveScale:
         What each cell's counts were divided by, such as its total. None if they were not.
     offset
         What was subtracted from all of each cell's features. None if nothing was.
+
+    Examples
+    --------
+    >>> scale = smo.plugin.AdditiveScale("log1p", size=smo.plugin.row_totals(mdata["rna"].X))
     """
 
     link: Literal["identity", "log1p", "arcsinh"]

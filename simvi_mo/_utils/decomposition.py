@@ -17,7 +17,25 @@ _CELLS_PER_PIECE = 2048
 
 
 def project(values: Matrix, loadings: np.ndarray) -> np.ndarray:
-    """Give ``values @ loadings`` as a float32 array."""
+    """Give ``values @ loadings``.
+
+    Parameters
+    ----------
+    values
+        An array or CSR matrix of cells × features.
+    loadings
+        An array of features × components.
+
+    Returns
+    -------
+    A float32 array of cells × components.
+
+    Examples
+    --------
+    >>> loadings, _ = smo.plugin.leading_components(mdata["rna"].X, 5, seed=0)
+    >>> smo.plugin.project(mdata["rna"].X, loadings).shape
+    (800, 5)
+    """
     return product(values, loadings)
 
 
@@ -27,9 +45,29 @@ def leading_components(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Find principal axes by seeded subspace iteration.
 
+    Parameters
+    ----------
+    values
+        An array or CSR matrix of cells × features.
+    n_components
+        The most axes to find.
+    seed
+        Fixes the starting subspace.
+    centre
+        Whether to subtract each feature's mean.
+
     Returns
     -------
-    Loadings (columns × components), and the root mean square of the cells' scores on each.
+    ``loadings`` : float32, features × components
+        Orthonormal axes.
+    ``scales`` : float32, components
+        The root mean square of the cells' scores on each, in the unit of `values`.
+
+    Examples
+    --------
+    >>> loadings, scales = smo.plugin.leading_components(mdata["rna"].X.log1p(), 5, seed=0)
+    >>> loadings.shape
+    (60, 5)
     """
     n_cells, n_columns = values.shape
     n_components = min(n_components, n_cells, n_columns)
@@ -65,7 +103,25 @@ class LSI(NamedTuple):
 
 
 def tf_idf(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
-    """Give ``log1p(1e4 * count / cell total * idf)``, the formula of Signac."""
+    """Give ``log1p(1e4 * count / cell total * idf)``, the formula of Signac.
+
+    Parameters
+    ----------
+    counts
+        A CSR matrix of cells × features.
+    idf
+        Each feature's inverse document frequency, as from `fit_lsi`.
+
+    Returns
+    -------
+    A CSR matrix shaped like `counts`.
+
+    Examples
+    --------
+    >>> idf = smo.plugin.fit_lsi(mdata["atac"].X, 5, seed=0).idf
+    >>> smo.plugin.tf_idf(mdata["atac"].X, idf).shape
+    (800, 300)
+    """
     weighted = sparse.csr_matrix((counts.data * idf[counts.indices], counts.indices, counts.indptr), counts.shape)
     return log_normalise(weighted, row_totals(counts), 1e4)
 
@@ -75,9 +131,30 @@ def fit_lsi(
 ) -> LSI:
     """Weigh counts by `tf_idf`, with one over each feature's mean as `idf`, and find their `leading_components`.
 
+    Parameters
+    ----------
+    counts
+        A CSR matrix of cells × features.
+    n_components, seed, centre
+        As in `leading_components`.
+    max_cells
+        Learn the loadings from at most this many cells. By default from all.
+
     Returns
     -------
-    ``idf``, ``loadings`` learned from at most `max_cells` cells, and all cells' ``scores``.
+    A named tuple of float32 arrays.
+
+    ``idf`` : features
+        One over each feature's mean count, or 0 for one without counts.
+    ``loadings`` : features × components
+        Orthonormal axes.
+    ``scores`` : cells × components
+        All cells' TF-IDF values times the loadings.
+
+    Examples
+    --------
+    >>> smo.plugin.fit_lsi(mdata["atac"].X, 5, seed=0).scores.shape
+    (800, 5)
     """
     mean_counts = column_moments(counts)[0]
     idf = np.divide(1, mean_counts, out=np.zeros_like(mean_counts), where=mean_counts > 0).astype(np.float32)

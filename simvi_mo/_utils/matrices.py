@@ -45,19 +45,71 @@ def row_range(values: Any, rows: slice) -> Any:
 
 
 def row_totals(values: Matrix) -> np.ndarray:
-    """Sum each cell's values."""
+    """Sum each cell's values.
+
+    Parameters
+    ----------
+    values
+        An array or CSR matrix of cells × features.
+
+    Returns
+    -------
+    A float32 array with a total per cell.
+
+    Examples
+    --------
+    >>> smo.plugin.row_totals(mdata["rna"].X).shape
+    (800,)
+    """
     return np.asarray(values.sum(1), np.float32).ravel()
 
 
 def log_normalise(counts: sparse.csr_matrix, totals: np.ndarray, target_total: float) -> sparse.csr_matrix:
-    """Give ``log1p(counts / totals * target_total)``."""
+    """Give ``log1p(counts / totals * target_total)``.
+
+    Parameters
+    ----------
+    counts
+        A CSR matrix of cells × features.
+    totals
+        Each cell's depth, in counts.
+    target_total
+        The depth to scale every cell to.
+
+    Returns
+    -------
+    A CSR matrix shaped like `counts`, of natural logarithms.
+
+    Examples
+    --------
+    >>> counts = mdata["rna"].X
+    >>> smo.plugin.log_normalise(counts, smo.plugin.row_totals(counts), 1e4).shape
+    (800, 60)
+    """
     scale = (target_total / np.maximum(totals, 1e-6)).astype(np.float32)
     values = log1p(counts.data * np.repeat(scale, np.diff(counts.indptr)))
     return sparse.csr_matrix((values, counts.indices, counts.indptr), counts.shape)
 
 
 def column_moments(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Give each column's mean and variance."""
+    """Give each column's mean and variance.
+
+    Parameters
+    ----------
+    values
+        An array or CSR matrix of cells × features.
+
+    Returns
+    -------
+    ``mean``, ``variance`` : float64, features
+        In the unit of `values` and its square. The variance divides by the number of cells.
+
+    Examples
+    --------
+    >>> mean, variance = smo.plugin.column_moments(mdata["rna"].X)
+    >>> mean.shape
+    (60,)
+    """
     if isinstance(values, np.ndarray):
         return values.mean(0, np.float64), values.var(0, np.float64)
 
