@@ -39,6 +39,11 @@ class Diagnostics:
         The share of intrinsic neighbours from another batch, over the share expected within the cell's group.
     modality_shares
         For each embedding, each modality's share of the change that hiding it causes.
+
+    Examples
+    --------
+    >>> sorted(model.diagnostics().modality_shares["X_spatial"])
+    ['atac', 'protein', 'rna']
     """
 
     late_gain: float
@@ -80,7 +85,7 @@ class Diagnostics:
 
         Examples
         --------
-        >>> model.diagnostics().numbers()["response directions clear of noise"] >= 0
+        >>> "batch mixing (1 is complete)" in model.diagnostics().numbers()
         True
         """
         return {name: value for name, value, _ in checks_of(self)}
@@ -105,12 +110,16 @@ def checks_of(found: Diagnostics) -> list[tuple[str, float, str]]:
         ("batch mixing (1 is complete)", found.batch_mixing, f"at least {MIN_BATCH_MIXING}"),
     ]
     for embedding, shares in found.modality_shares.items():
-        checks += [(f"share of {name} in {embedding}", share, "") for name, share in shares.items() if len(shares) > 1]
+        checks += [
+            (f"share of {name} in the {embedding.removeprefix('X_')} embedding", share, "")
+            for name, share in shares.items()
+            if len(shares) > 1
+        ]
     return [check for check in checks if not isnan(check[1])]
 
 
 def doubts_about(
-    found: Diagnostics, *, command: bool = False, epochs: object = "N", weight: object = 30
+    found: Diagnostics, *, command: bool = False, epochs: object = "N", weight: object = 60
 ) -> list[Doubt]:
     """Word the remedies for Python or for the `command`, suggesting these `epochs` and this penalty `weight`."""
 
@@ -122,7 +131,7 @@ def doubts_about(
     doubts = {
         Doubt(
             "Training had not converged.",
-            "P-values hold, as they come from linear models, but embeddings, niches and groups of cells may still move.",
+            "P-values hold, as they come from linear models, but embeddings, niches and groups may still move.",
             f"Train for more passes over the cells: {again('epochs', epochs)}.",
         ): not found.converged,
         Doubt(

@@ -110,6 +110,10 @@ class Protein(Modality):
                 return np.arcsinh(raw.toarray() / self.state["cofactor"])
         return raw.toarray()
 
+    def outcome_unit(self) -> str | None:
+        units = {"log_share": "ln(1 + normalised counts)", "clr": "centred log ratio", "arcsinh": "arcsinh intensity"}
+        return units.get(self.state["transform"])
+
     def additive_scale(self, covariates: np.ndarray) -> AdditiveScale:
         match self.state["transform"]:
             case "log_share":

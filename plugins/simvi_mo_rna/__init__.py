@@ -116,6 +116,9 @@ class RNA(Modality):
     def outcome(self, adata: AnnData, covariates: np.ndarray) -> Matrix:
         return log_normalise(self.matrix(adata), np.expm1(covariates[:, 0]), self.state["median_total"])
 
+    def outcome_unit(self) -> str:
+        return "ln(1 + normalised counts)"
+
     def additive_scale(self, covariates: np.ndarray) -> AdditiveScale:
         return AdditiveScale("log1p", size=np.expm1(covariates[:, 0]))
 

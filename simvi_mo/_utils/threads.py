@@ -22,7 +22,7 @@ _PIECES_PER_THREAD = 8
 def n_cores() -> int:
     """Count the cores that this process may use. As for torch, OMP_NUM_THREADS overrides it."""
     allowed = len(psutil.Process().cpu_affinity()) if hasattr(psutil.Process, "cpu_affinity") else os.cpu_count()
-    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or allowed or 1)
+    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 0) or allowed or 1
 
 
 @contextmanager

@@ -93,11 +93,9 @@ def _read(args: Namespace) -> Data:
     options = {name: getattr(args, name) for name in ("backed", "coordinate_columns", "decimal", "markers", "bin_size")}
     data = smo.io.read(args.input, args.coordinates, args.labels, **options)
     from simvi_mo.cli.conditions import Conditions
-    from simvi_mo.cli.options import set_unit
     from simvi_mo.cli.results import check_options
 
     check_options(data, args)
-    set_unit(data, args)
     Conditions.of(data, args)
     return data
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import simvi_mo as smo
 from simvi_mo._utils.progress import logger
-from simvi_mo.data.access import SPATIAL_UNIT, Data, is_raw, layer_names, modalities_of, own_key
+from simvi_mo.data.access import Data, is_raw, layer_names, modalities_of, own_key, unit_key
 from simvi_mo.data.modalities import choose_modalities
-from simvi_mo.data.slots import spare_key
+from simvi_mo.data.slots import read_fit, spare_key
 from simvi_mo.errors import InputError, not_found
 from simvi_mo.fitting import Model
 from simvi_mo.plugin import Modality
@@ -30,7 +30,7 @@ def fit_with_options(data: Data, args: Namespace) -> Model:
 
 def set_unit(data: Data, args: Namespace) -> None:
     if args.unit:
-        data.uns[SPATIAL_UNIT] = args.unit
+        data.uns[unit_key(read_fit(data).keys.spatial_key)] = args.unit
 
 
 def given_keys(data: Data, args: Namespace, spatial_key: str = "spatial") -> dict[str, Any]:

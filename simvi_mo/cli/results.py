@@ -17,6 +17,7 @@ import simvi_mo as smo
 from simvi_mo._utils.progress import logger
 from simvi_mo.cli.conditions import Conditions
 from simvi_mo.cli.folder import CELLS, MODEL, REPORT
+from simvi_mo.cli.options import set_unit
 from simvi_mo.data.access import Data, coordinates, obs_keys, pick_modality
 from simvi_mo.data.ownership import is_free
 from simvi_mo.data.slots import SPARE_KEY, slot_name
@@ -129,6 +130,7 @@ def check_options(data: Data, args: Namespace) -> None:
 
 def of_modalities(data: Data, args: Namespace, *, control: bool) -> Results:
     """Find niches, the effects on each fitted modality, and whatever else the options ask for."""
+    set_unit(data, args)
     logger.info("Finding niches")
     key = unused_key(data, "niche")
     smo.tl.niches(data, args.niches, scale=args.niche_scale, key_added=key, seed=args.seed)

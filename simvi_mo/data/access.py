@@ -19,8 +19,6 @@ from simvi_mo.errors import InputError, not_found
 Data: TypeAlias = AnnData | MuData
 #: The entry of ``uns`` in which readers record the input, the format of a sheet of samples, and its obs column.
 INPUT_RECORD, SHEET_FORMAT, SAMPLE = "simvi_mo_input", "samples", "sample"
-#: The entry of ``uns`` with the unit of the coordinates, such as "µm".
-SPATIAL_UNIT = "spatial_unit"
 
 
 def default_library_key(data: Data) -> str | None:
@@ -207,6 +205,11 @@ def obsm_values(data: Data, key: str, remedy: str = "") -> np.ndarray:
         known = [name for holder in (data, *modalities_of(data).values()) for name in holder.obsm]
         raise not_found(key, "obsm", [name for name in known if name not in modalities_of(data)], remedy)
     return merged
+
+
+def unit_key(spatial_key: str = "spatial") -> str:
+    """Name the entry of ``uns`` that holds the unit of some coordinates, such as "µm"."""
+    return f"{spatial_key}_unit"
 
 
 def coordinates(data: Data, spatial_key: str = "spatial") -> np.ndarray:

@@ -106,7 +106,7 @@ class Effects:
     features : Index
         The features, in an order that sorting or filtering `table` does not change.
     params : dict
-        The outcome's name and the settings.
+        The outcome's name, its ``unit`` if its plugin names one, and the settings.
     huber : tuple of float
         The slope, intercept and scale of the robust line of ``r2_spatial`` on ``r2_intrinsic``. NaN with fewer than ten
         features.

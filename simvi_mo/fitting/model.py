@@ -20,7 +20,7 @@ from simvi_mo.data.slots import require_spared
 from simvi_mo.data.spatialdata import placed_table
 from simvi_mo.diagnostics import Diagnostics
 from simvi_mo.errors import InputError
-from simvi_mo.fitting.annotation import annotate
+from simvi_mo.fitting.annotation import WholeCohort, annotate
 from simvi_mo.fitting.embedding import attention_matrix, embed
 from simvi_mo.fitting.new_data import match_sources, prepare_new_cells
 from simvi_mo.fitting.parts import TrainedParts
@@ -68,8 +68,6 @@ class Model(TrainedParts):
         plugins = ", ".join(f"{key or 'X'}: {type(modality).__name__}" for key, modality in self.modalities.items())
         return f"<simvi_mo.Model ({plugins}), preset {self.preset!r}, {len(self.identity.centroids)} identity groups>"
 
-    @plain_torch()
-    @serial_blas()
     def transform(
         self,
         data: Data,
@@ -110,9 +108,7 @@ class Model(TrainedParts):
         """
         with self._placed(data, modalities, keys, keep=True) as (table, slot):
             require_spared(table, slot, key_added)
-            sources = match_sources(self, table, modalities)
-            prepared = prepare_new_cells(self, table, sources, one_tissue, keys | {"spatial_key": slot})
-            annotate(table, self, prepared, embed(self.network, prepared, pick_device(device)), key_added)
+            embed_new_cells(self, table, modalities, one_tissue, keys | {"spatial_key": slot}, device, key_added)
         return data
 
     @plain_torch()
@@ -224,6 +220,22 @@ class Model(TrainedParts):
 
 
 @plain_torch()
+@plain_torch()
+@serial_blas()
+def embed_new_cells(
+    model: Model,
+    data: Data,
+    modalities: ModalityChoice,
+    one_tissue: bool,
+    keys: dict[str, str | None],
+    device: str,
+    key_added: str | None,
+    whole: WholeCohort | None = None,
+) -> None:
+    prepared = prepare_new_cells(model, data, match_sources(model, data, modalities), one_tissue, keys)
+    annotate(data, model, prepared, embed(model.network, prepared, pick_device(device)), key_added, whole)
+
+
 def load(path: PathLike, *, modalities: Mapping[str, Modality] | Modality | None = None) -> Model:
     """Read a model that `Model.save` wrote. No code named by the file is imported or run.
 

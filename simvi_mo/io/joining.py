@@ -101,6 +101,8 @@ def join(parts: Sequence[tuple[pd.DataFrame, Data]], panel: Panel, *, mark_unmea
     joined.obs = obs
     for slot, values in obsm.items():
         joined.obsm[slot] = values
+    if len(units := {data.uns.get(access.unit_key()) for _, data in parts}) == 1 and None not in units:
+        joined.uns[access.unit_key()] = units.pop()
     counts = pd.DataFrame([dict(data.uns.get(INPUT_RECORD, {}).get("set_aside", {})) for _, data in parts]).sum()
     joined.uns[INPUT_RECORD] = {
         "format": SHEET_FORMAT,

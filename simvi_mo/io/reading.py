@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from simvi_mo._utils.files import PathLike
 from simvi_mo._utils.progress import logger
-from simvi_mo.data.access import INPUT_RECORD, Data, modalities_of
+from simvi_mo.data.access import INPUT_RECORD, Data, modalities_of, unit_key
 from simvi_mo.data.slots import has_embeddings
 from simvi_mo.data.spatialdata import SLIDE_FRAME, has_slide_frame
 from simvi_mo.errors import InputError, not_found
@@ -87,6 +87,8 @@ def read(
         kind, data, set_aside = _read_any(path, backed, options, bin_size)
     if position_table:
         set_aside |= add_coordinates(data, position_table, axes=coordinate_columns)
+    elif kind in ("Xenium", "MERSCOPE") and not coordinate_columns:
+        data.uns[unit_key()] = "µm"
     if label_table:
         set_aside |= add_labels(data, label_table)
 

@@ -86,8 +86,8 @@ class Categories:
 
     @property
     def legend_inches(self) -> float:
-        """The width to leave for the legend, at about 14 letters to the inch."""
-        return max(2, max(map(len, self.lines), default=0) / 14)
+        """The width to leave for the legend, at about 12 letters to the inch beside its marks."""
+        return max(2, 0.4 + max(map(len, self.lines), default=0) / 12)
 
     def of_cells(self, cells: np.ndarray) -> np.ndarray:
         return self.colours[cells]
@@ -137,9 +137,9 @@ class Scale:
     @classmethod
     def of_effect(cls, values: np.ndarray, flagged: np.ndarray, measured: np.ndarray | None) -> Scale:
         """Centre on zero, and set the `flagged` cells apart."""
-        values = np.where(flagged, np.nan, values)
+        sizes = np.abs(values[np.isfinite(values) & ~flagged])
         # One rare type may hold all of the effect, so the scale reaches further into the tails than others do.
-        reach = np.quantile(np.abs(values[np.isfinite(values)]), 0.999) if np.isfinite(values).any() else 0
+        reach = np.quantile(sizes, 0.999) if len(sizes) else 0
         if measured is not None and np.isfinite(measured).any():
             reach = max(reach, _LEAST_EFFECT * measured[np.isfinite(measured)].std())
         scale = cls.of(values, diverging=True, limits=(-reach, reach) if reach else None)

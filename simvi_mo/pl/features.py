@@ -157,11 +157,7 @@ def comparison(table: pd.DataFrame, *, n_labels: int = 10, ax: Axes | None = Non
 
     Examples
     --------
-    >>> study = smo.datasets.simulate(600, 30, 0, n_proteins=0, n_sections=4)["rna"]
-    >>> study.obs["treated"] = study.obs["section"].isin(["section1", "section2"])
-    >>> _ = smo.fit(study, library_key="section", config=smo.Config(epochs=2))
-    >>> table = smo.tl.compare(study, smo.spatial_effects(study), sample_key="section", condition_key="treated")
-    >>> ax = smo.pl.comparison(table)
+    >>> ax = smo.pl.comparison(smo.tl.compare(mdata, fx, sample_key="patient", condition_key="condition"))
     """
     require_comparison(table)
     table = table.set_index("feature") if "feature" in table else table

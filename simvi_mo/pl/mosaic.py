@@ -80,7 +80,7 @@ class Mosaic:
             n_omitted,
             corners,
             _spacing(xy[cells], np.ptp(corners, axis=0).max()),
-            length_unit(data),
+            length_unit(data, keys.spatial_key),
         )
 
     def draw(self, layers: Mapping[str, Colouring], ax: Panels) -> tuple[Figure, list[Axes]]:
@@ -107,7 +107,7 @@ class Mosaic:
 
     def _paint(self, ax: Axes, colouring: Colouring) -> None:
         if len(self.cells) <= MAX_DOTS:
-            size = 0.9 * self.spacing
+            size = 1.05 * self.spacing
             dots = EllipseCollection(size, size, 0, units="xy", offsets=self.xy, offset_transform=ax.transData)
             dots.set(facecolor=colouring.of_cells(self.cells), linewidth=0, rasterized=True)
             ax.add_collection(dots, autolim=False)

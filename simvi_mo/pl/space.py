@@ -122,5 +122,5 @@ def graph(
     ax.set_title(f"Neighbour graph{where} ({len(shown):,} of {len(members):,} drawn)", fontsize=11)
     ax.set_aspect("equal")
     ax.set_axis_off()
-    scale_bar(ax, length_unit(data))
+    scale_bar(ax, length_unit(data, fitted.keys.spatial_key))
     return ax

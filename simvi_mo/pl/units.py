@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from simvi_mo.data.access import SPATIAL_UNIT, Data
+from simvi_mo.data.access import Data, unit_key
 
 
-def length_unit(data: Data) -> str:
-    return str(data.uns.get(SPATIAL_UNIT, "coordinate units"))
+def length_unit(data: Data, spatial_key: str) -> str:
+    return str(data.uns.get(unit_key(spatial_key), "coordinate units"))
 
 
 def outcome_unit(params: Mapping[str, Any]) -> str:
     """Give the unit of effects with these `Effects.params`."""
-    return params.get("unit") or "the outcome's units"
+    return params.get("unit") or "the input's units"

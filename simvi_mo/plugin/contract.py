@@ -225,6 +225,20 @@ class Modality(ABC):
         """
         return self.matrix(adata)
 
+    def outcome_unit(self) -> str | None:
+        """Name the unit of `outcome`, for axes and sentences.
+
+        Returns
+        -------
+        A few words or a short formula. By default None, for the unit of the input.
+
+        Examples
+        --------
+        >>> model.modalities["rna"].outcome_unit()
+        'ln(1 + normalised counts)'
+        """
+        return None
+
     def additive_scale(self, covariates: np.ndarray) -> AdditiveScale | None:
         """Say how `outcome` follows from counts or intensities, so that spill-over between cells can be removed.
 

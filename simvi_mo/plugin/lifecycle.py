@@ -109,9 +109,16 @@ def is_instance_of(choice: str | Modality, description: PluginDescription) -> bo
 
 
 def additive_scale_of(modality: Modality, covariates: np.ndarray) -> AdditiveScale | None:
-    """Give the plugin's scale, unless it inherits one that describes an `outcome` which it has since replaced."""
-    last = next(cls for cls in type(modality).__mro__ if {"outcome", "additive_scale"} & vars(cls).keys())
-    return modality.additive_scale(covariates) if "additive_scale" in vars(last) else None
+    return modality.additive_scale(covariates) if _describes_outcome(modality, "additive_scale") else None
+
+
+def outcome_unit_of(modality: Modality) -> str | None:
+    return modality.outcome_unit() if _describes_outcome(modality, "outcome_unit") else None
+
+
+def _describes_outcome(modality: Modality, method: str) -> bool:
+    """An inherited method does not, if the plugin has since replaced `outcome`."""
+    return method in vars(next(cls for cls in type(modality).__mro__ if {"outcome", method} & vars(cls).keys()))
 
 
 def _options(modality: Modality) -> dict[str, Any]:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 #: Enough neighbouring positions to tell a grid of spots.
 _PROBED_CELLS = 500
+_N_MARKERS = 3
 _ORDER_OF_CALLS = {"response": 0, "spill-over": 1, "confounded": 2, "none": 3, "untested": 4}
 
 
@@ -158,6 +159,14 @@ class Analysis:
         return pd.Series(labels, self.data.obs_names, name=key or "identity group")
 
     @cached_property
+    def markers(self) -> dict[str, str]:
+        """What marks each identity group, as its name says nothing. Empty if the user gave the types."""
+        if self.labels_key:
+            return {}
+        table = Description(self.data, self.cell_types, self.fit_key, needs_markers=False).table(_N_MARKERS)
+        return {group: ", ".join(map(str, own)) for group, own in table["markers"].items() if own}
+
+    @cached_property
     def niches(self) -> pd.DataFrame | None:
         """The table of `tl.describe`."""
         if self.niche_key is None:
@@ -190,11 +199,11 @@ def _with_sizes(effects: HasTables) -> pd.DataFrame:
     keys = ["feature", "cell_type", "driver"]
     named = rows.loc[(rows["call"] == "response") & (rows["driver"] != UNEXPLAINED), keys]
     sizes = pd.DataFrame(
-        columns=["effect", "lower", "upper", "driver_pval", "n_neighbours", "driver_range"], dtype=float
+        columns=["effect", "lower", "upper", "driver_qval", "n_neighbours", "driver_range"], dtype=float
     )
     if len(named):
         found = named.reset_index().merge(effects.drivers(named["feature"].unique())).set_index("index")
-        found = found.assign(n_neighbours=found.get("n_neighbours", 0), driver_pval=found["pval"])
+        found = found.assign(n_neighbours=found.get("n_neighbours", 0), driver_qval=found["qval"])
         found["driver_range"] = [
             f"{low:.0%} to {high:.0%} of {reach}" if reach else f"{low:.3g} to {high:.3g}"
             for low, high, reach in zip(

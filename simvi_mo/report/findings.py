@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from simvi_mo.effects.calls import Q_THRESHOLD
 from simvi_mo.effects.drivers import UNEXPLAINED
 from simvi_mo.pl.style import minus_log10
 from simvi_mo.report.analysis import Analysis
@@ -35,19 +36,23 @@ class Findings:
 
     @classmethod
     def of(cls, analysis: Analysis, name: str) -> Findings:
-        """Give a sentence to each of the pairs of a type and a driver with most evidence, and last to the unexplained."""
+        """Give a sentence to each pair of a type and a driver with most evidence, and last to the unexplained."""
         responses = analysis.by_type[name].query("call == 'response'")
         count = max(_N_FINDINGS // len(analysis.tables), _MIN_FINDINGS)
         unexplained = responses["driver"] == UNEXPLAINED
-        named = _clearest_pairs(responses[~unexplained], "driver_pval")
-        others = _clearest_pairs(responses[unexplained], "pval")
+        # A driver is named within its own row. A headline must also hold among all that were tested.
+        clear = responses["driver_qval"] < Q_THRESHOLD
+        others = _clearest_pairs(responses[unexplained], "qval")
+        named = _clearest_pairs(responses[clear if clear.any() or others else ~unexplained], "driver_qval")
         others = others[: max(count // 3, count - len(named))]
         chosen = named[: count - len(others)] + others
         caption = f"The clearest of {len(responses):,} responses by cell type."
         if named:
             caption += f" Sizes are in {analysis.unit(name)}, with 95% intervals."
         return cls(
-            caption, [_sentence(name, rows) for rows in chosen], responses.loc[[rows.index[0] for rows in chosen]]
+            caption,
+            [_sentence(name, rows, analysis.markers) for rows in chosen],
+            responses.loc[[rows.index[0] for rows in chosen]],
         )
 
     @property
@@ -61,9 +66,9 @@ def findings_of(analysis: Analysis) -> dict[str, Findings]:
     return {name: own for name, own in found.items() if own.sentences}
 
 
-def _clearest_pairs(responses: pd.DataFrame, pval: str) -> list[pd.DataFrame]:
+def _clearest_pairs(responses: pd.DataFrame, qval: str) -> list[pd.DataFrame]:
     """Give each pair's rows, clearest first. A type's further pairs count less, or the largest type would take all."""
-    responses = responses.assign(evidence=minus_log10(responses[pval])).sort_values(
+    responses = responses.assign(evidence=minus_log10(responses[qval])).sort_values(
         "evidence", ascending=False, kind="stable"
     )
     pairs = responses.groupby(["cell_type", "driver"])
@@ -72,7 +77,7 @@ def _clearest_pairs(responses: pd.DataFrame, pval: str) -> list[pd.DataFrame]:
     return [pairs.get_group(pair) for pair in (evidence / rank**2).nlargest(_N_FINDINGS).index]
 
 
-def _sentence(outcome: str, rows: pd.DataFrame) -> list[str | Mention]:
+def _sentence(outcome: str, rows: pd.DataFrame, markers: dict[str, str]) -> list[str | Mention]:
     lead = rows.iloc[0]
 
     def listed(features: list[Any]) -> list[str | Mention]:
@@ -80,7 +85,8 @@ def _sentence(outcome: str, rows: pd.DataFrame) -> list[str | Mention]:
         parts = [part for each in named for part in (", ", Mention(str(each), outcome, str(lead["cell_type"])))][1:]
         return [*parts, f" and {len(features) - len(named):,} more" * (len(features) > len(named))]
 
-    parts = [f"In {lead['cell_type']}, ", *listed([lead["feature"]])]
+    marked = f" (marked by {markers[lead['cell_type']]})" if lead["cell_type"] in markers else ""
+    parts = [f"In {lead['cell_type']}{marked}, ", *listed([lead["feature"]])]
     if lead["driver"] == UNEXPLAINED:
         parts.append(
             f" changes with place, which explains {lead['r2_spatial']:.0%} of its variance, but follows no one driver."

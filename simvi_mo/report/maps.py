@@ -81,6 +81,7 @@ class Maps:
             }
             if effects := analysis.effects.get(name):
                 own |= {"unit": analysis.unit(name), "types": self.blobs.add_column(effects.cell_types.iloc[self.rows])}
+                own["flagged"] = self.blobs.add(effects.flagged.to_numpy(np.uint8)[self.rows])
             packed.append(own)
         return packed
 
@@ -89,13 +90,13 @@ class Maps:
         analysis = self.analysis
         if len(self.rows) < len(self.mosaic.cells):
             yield (
-                f"These maps show a random {len(self.rows):,} of {len(self.mosaic.cells):,} {analysis.noun}. The tests, "
-                "the tables and the figures below use all of them."
+                f"These maps show a random {len(self.rows):,} of {len(self.mosaic.cells):,} {analysis.noun}. The "
+                "tests, and the figures of the tissue below, use all of them."
             )
         for name, maps in self.mapped.items():
             if len(maps) < (n_features := len(analysis.tables[name].table)):
                 yield (
-                    f"{name}: all {n_features:,} features can be looked up, and the {len(maps):,} with most to show have "
+                    f"{name}: all {n_features:,} features can be looked up, and the {len(maps):,} strongest have "
                     f"maps. {self._how_to_draw(name)}"
                 )
 
@@ -141,8 +142,7 @@ def _shades(colours: Colormap) -> list[str]:
 
 
 def _codes(scale: Scale) -> np.ndarray:
-    """Give each cell's shade or, after those, the number of its entry in ``apart``."""
+    """Give each cell's shade or, for no value, the number after the last."""
     low, high = scale.mappable.get_clim()
     shades = np.round(((scale.values - low) / (high - low)).clip(0, 1) * (_N_SHADES - 1))
-    codes = np.nan_to_num(shades, nan=_N_SHADES).astype(np.uint8)
-    return codes if scale.set_apart is None else np.where(scale.set_apart, np.uint8(_N_SHADES + 1), codes)
+    return np.nan_to_num(shades, nan=_N_SHADES).astype(np.uint8)

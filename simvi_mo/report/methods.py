@@ -56,11 +56,13 @@ def _fit(analysis: Analysis) -> Iterator[str]:
     within = f" within each of {analysis.n_sections} sections" * (analysis.n_sections > 1)
     yield f"Each {noun[:-1]} was linked to {neighbours}{within}."
     batch = _has_batches(analysis)
+    nuisances = _listed([*_technical(analysis), *["batch"] * batch])
+    corrected = f"corrected for {nuisances} and " * bool(nuisances)
     yield (
-        f"In a closed-form stage, up to {config.n_components} principal components of each modality were corrected for "
-        f"{_listed([*_technical(analysis), *['batch'] * batch]) or 'nothing'} and clustered into identity groups (Leiden, resolution "
-        f"{config.group_resolution:g}). Canonical correlation with each {noun[:-1]}'s neighbours then gave "
-        f"{analysis.diagnostics.n_directions} directions along which surroundings predict it."
+        f"In a closed-form stage, up to {config.n_components} principal components of each modality were {corrected}"
+        f"clustered into identity groups (Leiden, resolution {config.group_resolution:g}). Canonical correlation with "
+        f"each {noun[:-1]}'s neighbours then gave {analysis.diagnostics.n_directions} directions along which "
+        "surroundings predict it."
     )
     yield (
         f"A variational autoencoder, trained for {analysis.n_steps:,} steps{' and conditioned on batch' * batch}, "
@@ -82,8 +84,8 @@ def _niches(analysis: Analysis) -> Iterator[str]:
         else "each neighbourhood"
     )
     yield (
-        f"The tissue was cut into {count} niches by a Gaussian mixture, on the axes of the profiles and intrinsic states "
-        f"that neighbours share, pooled over {pooled}."
+        f"The tissue was cut into {count} niches by a Gaussian mixture, on the axes of the profiles and intrinsic "
+        f"states that neighbours share, pooled over {pooled}."
     )
 
 
@@ -132,14 +134,15 @@ def _further_steps(analysis: Analysis) -> Iterator[str]:
         )
     for table in list(analysis.comparisons.values())[:1]:
         test = {True: "paired t-tests", False: "Welch's t-tests", None: "t-tests"}[table.attrs.get("paired")]
-        yield f"Drivers' effects were compared between {_listed(condition_names(table))} by {test} on each patient's estimates."
+        names = _listed(condition_names(table))
+        yield f"Drivers' effects were compared between {names} by {test} on each patient's estimates."
     if analysis.controls:
         yield "As a control, the model was refitted and the tests repeated with positions shuffled."
     if (found := analysis.regulation) is not None:
         yield (
             f"Peaks were tested for a response to {found.states.name}."
             if "effect" in found.peaks
-            else f"The peaks of each of {found.states.nunique()} groups of {analysis.noun} were compared with those of the rest at equal depth."
+            else f"The peaks of each of {found.states.nunique()} groups were compared with the rest at equal depth."
         )
         yield (
             f"The more open ones were tested for {len(found.matches.matrices):,} motifs, scanned on both strands, "

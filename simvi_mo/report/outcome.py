@@ -119,8 +119,8 @@ def _by_type(analysis: Analysis, name: str) -> Table:
     stem, rows = analysis.stems[name], _tidied(analysis.by_type[name][_TYPE_COLUMNS])
     rows = rows.drop(columns=[column for column in _TYPE_COLUMNS[6:] if not rows[column].fillna(0).astype(bool).any()])
     meaning = (
-        f"The effect is the change, in {analysis.unit(name)}, over the driver's range: its 5th to 95th percentile among "
-        f"the type's {analysis.noun}."
+        f"The effect is the change, in {analysis.unit(name)}, over the driver's range: as a rule its 5th to 95th "
+        f"percentile among the type's {analysis.noun}."
     )
     if "driver_range" in rows and not analysis.params(name).get("exposure"):
         meaning += " A neighbour type's range is its share of that many neighbours."

@@ -55,6 +55,8 @@ def tissue(analysis: Analysis) -> Iterator[Block]:
         yield Picture.of(plot, f"Niches: regions whose {noun} have like surroundings.", "niches")
         whole = analysis.say("", f"The niche of each is in cells{'.NNN' * bool(analysis.overall)}.csv.")
         yield _places(analysis.niches, "niche", "What each niche is made of.", whole)
+    if analysis.markers:
+        yield Table(pd.DataFrame(analysis.markers.items(), columns=["group", "markers"]), "What marks each group.")
     for name, effects in list(analysis.effects.items())[:1]:
         if effects.archetype_weights.shape[1]:
             caption = f"Archetypes ({name}) are extreme kinds of surroundings. All others are mixtures of them."
@@ -115,7 +117,7 @@ def checks(analysis: Analysis) -> Iterator[Block]:
             else "Features without an effect follow the diagonal."
         )
         yield Picture.of(pl.calibration(effects, control), f"{name}: p-values against those of chance. {reading}")
-        caption = f"{name}: how far identity and surroundings explain each feature. Our calls rest on tests, not on the lines."
+        caption = f"{name}: how far identity and surroundings explain each feature. Calls rest on tests, not the lines."
         yield Picture.of(pl.r2(effects), caption)
     for effects in [each for each in analysis.effects.values() if each.flagged.any()][:1]:
         caption = f"Above 0.7, {noun} of this kind occur in one kind of surroundings only, so they have no comparison."

@@ -15,6 +15,7 @@ from simvi_mo.report.analysis import Analysis
 from simvi_mo.vae.objective import PENALTY_WEIGHTS
 
 MAX_FLAGGED_CELLS, MAX_DOUBTFUL_CALLS, MAX_FALSE_POSITIVES = 0.2, 0.5, 0.1
+_N_NAMED = 5
 
 
 @dataclass
@@ -105,9 +106,12 @@ def _of_comparisons(analysis: Analysis) -> Iterator[str]:
     for name, table in analysis.comparisons.items():
         differing = table[table["qval"] < Q_THRESHOLD].sort_values("pval")
         features, (reference, group) = differing.get("feature", differing.index).unique(), condition_names(table)
-        patients = " with {} and {} patients,".format(*sizes[::-1]) if (sizes := table.attrs.get("n_patients")) else ""
-        clearest = f" The clearest: {', '.join(map(str, features[:5]))}." * (len(features) > 0)
-        yield f"{name}: {len(features):,} features respond differently in {group} and {reference},{patients} at q < 0.05.{clearest}"
+        sizes = [f" ({count} patients)" for count in table.attrs.get("n_patients", [])] or ["", ""]
+        clearest = f" The clearest: {', '.join(map(str, features[:_N_NAMED]))}." * (len(features) > 0)
+        yield (
+            f"{name}: {len(features):,} features respond differently in {group}{sizes[1]} and {reference}{sizes[0]}, "
+            f"at q < 0.05.{clearest}"
+        )
 
 
 def _of_identity(analysis: Analysis) -> Iterator[Doubt | str]:

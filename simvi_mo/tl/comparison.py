@@ -82,6 +82,10 @@ def compare(
         Benjamini–Hochberg, over the rows. With `by_type`, rows in which patients respond weigh more.
     ``call`` : str
         The feature's call in `effects`.
+    ``attrs["conditions"]``, ``attrs["n_patients"]`` : list
+        The names and sizes of the reference and the group.
+    ``attrs["paired"]`` : bool
+        Whether the tests were paired.
 
     Examples
     --------
@@ -162,9 +166,16 @@ def comparison_table(
         qval=lambda each: adjust_pvalues(each["pval"], each["weight"].to_numpy() if by_type else None),
         call=table["feature"].map(calls),
     ).drop(columns="weight")
-    return (
+    table = (
         table.dropna(subset="pval").reset_index(drop=True) if by_type else table.set_index("feature").rename_axis(None)
     )
+    n_patients = np.bincount(replicates.is_group).tolist()
+    table.attrs = {
+        "conditions": list(map(str, replicates.names)),
+        "n_patients": n_patients,
+        "paired": replicates.paired,
+    }
+    return table
 
 
 def _tests(found: SampleEffects, is_group: np.ndarray, *, paired: bool) -> dict[str, np.ndarray]:

@@ -175,7 +175,8 @@ class Description:
     """The arguments of `describe`, and each part of its answer on demand, so that names seldom need the matrix."""
 
     data: access.Data
-    places: str | Effects
+    #: As in `describe`, or a label for each cell.
+    places: str | pd.Series | Effects
     fit_key: str | None = None
     by: str | None = None
     modality: str | None = None
@@ -185,7 +186,7 @@ class Description:
 
     def __post_init__(self) -> None:
         access.modalities_of(self.data)
-        if isinstance(self.places, str):
+        if isinstance(self.places, str | pd.Series):
             self.ids, own, weights = _niches(self.data, self.places)
         else:
             rows = effect_rows(self.data, self.places, None)
@@ -248,7 +249,7 @@ class Description:
         """The user's cell types, whose names mean something to a reader."""
         if self.by is not None:
             return _few_values(access.categories(self.data, self.by), self.by, "Give by= a column of cell types.")
-        if not isinstance(self.places, str) and (by := self.places.params.get("by")):
+        if not isinstance(self.places, str | pd.Series) and (by := self.places.params.get("by")):
             if by in access.obs_keys(self.data):
                 return access.categories(self.data, by)
             return self.places.cell_types.array.take(effect_rows(self.data, self.places, None), allow_fill=True)
@@ -316,10 +317,11 @@ class Description:
         return profiles
 
 
-def _niches(data: access.Data, key: str) -> tuple[pd.Index, np.ndarray, sparse.csr_matrix]:
+def _niches(data: access.Data, places: str | pd.Series) -> tuple[pd.Index, np.ndarray, sparse.csr_matrix]:
     """Give the ids, each cell's own place, and the cells × places weights by which they are described."""
+    key = places if isinstance(places, str) else str(places.name)
     try:
-        column = access.obs_column(data, key)
+        column = access.obs_column(data, key) if isinstance(places, str) else places
     except InputError:
         if key in access.obs_keys(data):
             raise

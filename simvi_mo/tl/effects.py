@@ -17,6 +17,7 @@ from simvi_mo.effects.from_arrays import POSITIVITY_RESOLUTION
 from simvi_mo.effects.problem import Mode
 from simvi_mo.effects.result import Effects
 from simvi_mo.effects.sums import EffectSums
+from simvi_mo.plugin.lifecycle import outcome_unit_of
 from simvi_mo.tl.exposures import as_exposures, exposure_table
 from simvi_mo.tl.inputs import Selection, select_cells
 from simvi_mo.tl.outcomes import choose_outcome
@@ -122,6 +123,7 @@ def effects_with_sums(data: access.Data, outcome: Any, **options: Any) -> tuple[
     named = {by, *by_name, *(cells if isinstance(cells, Mapping) else ()), *vars(fitted.keys).values()}
     params = {
         "outcome": chosen.name,
+        "unit": chosen.measurements and outcome_unit_of(chosen.measurements.modality),
         "by": by,
         "covariates": list(adjusted_for),
         "fit_key": fit_key,

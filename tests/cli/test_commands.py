@@ -62,7 +62,7 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="module")
 def finished(source, tmp_path_factory):
     folder, before = tmp_path_factory.mktemp("finished"), source.read_bytes()
-    assert call("run", source, "-o", folder, "--library-key", "section", *BRIEF) == 0
+    assert call("run", source, "-o", folder, "--library-key", "section", "--unit", "µm", *BRIEF) == 0
     assert source.read_bytes() == before
     return folder
 
@@ -107,6 +107,8 @@ def test_a_run_writes_results_that_agree_with_each_other(finished):
     cells = pd.read_csv(finished / "cells.csv", index_col="barcode")
     assert (adata.obs["niche"] == "the user's own").all()
     assert cells["niche"].astype(str).to_dict() == adata.obs["simvi_mo_niche"].to_dict()
+    assert "<image" in (figure := (finished / "report_niches.svg").read_text("utf-8"))
+    assert " µm</text>" in figure
     assert {*json.loads((finished / "simvi_mo_files.json").read_text()), "simvi_mo_files.json"} == {*contents(finished)}
 
 

@@ -165,6 +165,50 @@ def test_intervals_are_those_of_by_group(adata, fx):
     np.testing.assert_allclose(np.array(drawn)[:, 1:], expected[["lower", "upper"]])
 
 
+def test_a_rare_group_does_not_set_the_axis_and_only_clear_intervals_are_responses(adata, doubtful, monkeypatch):
+    feature = doubtful.features[2]
+    table = doubtful.by_group("section", [feature]).query("archetype == 'A2'")
+    table = table.assign(effect=[1, 0.1, 3], lower=[0.5, -0.4, -40], upper=[1.5, 0.6, 46], confounded=False)
+    monkeypatch.setattr(doubtful, "by_group", lambda *_: table)
+    (ax,) = smo.pl.effect_by_group(adata, doubtful, feature, groupby="section", archetype="A2").axes
+    assert -1 < ax.get_xlim()[0] < -0.4 < 1.5 < ax.get_xlim()[1] < 2
+    assert [list(line.get_xdata()) for line in ax.lines if line.get_color() == CALLS["response"].colour] == [[1]]
+
+
+def test_overviews_count_the_calls_of_each_pair(fx):
+    rows = [
+        ["T", "response", FORMULA, "up", ""],
+        ["T", "response", FORMULA, "up", ""],
+        ["T", "response", FORMULA, "down", ""],
+        ["B", "response", "unexplained", "", ""],
+        ["B", "spill-over", "unexplained", "", "T"],
+        ["B", "none", "unexplained", "", "T"],
+    ]
+    marked = deepcopy(fx)
+    marked.by_type = pd.DataFrame(rows, columns=["cell_type", "call", "driver", "direction", "spill_source"])
+
+    def counts(ax):
+        assert words(ax)
+        across, down = ([label.get_text() for label in axis.get_ticklabels()] for axis in (ax.xaxis, ax.yaxis))
+        return {
+            (down[y], across[x].replace(r"\$", "$")): text.get_text()
+            for text in ax.texts
+            for x, y in [text.get_position()]
+        }
+
+    assert counts(smo.pl.types_by_drivers(marked)) == {("T", FORMULA): "↑2\n↓1", ("B", "unexplained"): "1"}
+    assert counts(smo.pl.spill_over(marked)) == {("B", "T"): "1"}
+    assert "no features called spill-over" in words(smo.pl.spill_over(fx))
+
+
+def test_a_scale_bar_is_as_long_as_it_says_and_niches_have_colours_of_their_own(adata):
+    named = adata.copy()
+    named.obs["niche"], named.uns["spatial_unit"] = named.obs["section"].cat.codes, "µm"
+    ax = smo.pl.niches(named)
+    assert f"{np.ptp(ax.lines[0].get_xdata()):,.0f} µm" in words(ax)
+    assert not set(painted(ax, adata)) & set(PALETTE)
+
+
 def test_the_huber_line_and_the_quantiles_are_drawn_where_they_belong(fx):
     x, y = smo.pl.r2(fx).lines[0].get_data()
     np.testing.assert_allclose(y, fx.huber[0] * x + fx.huber[1])

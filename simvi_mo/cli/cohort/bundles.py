@@ -16,8 +16,6 @@ import pandas as pd
 import simvi_mo as smo
 from simvi_mo._utils.archives import write_archive
 from simvi_mo._utils.progress import logger
-from simvi_mo._utils.threads import serial_blas
-from simvi_mo._utils.torch_defaults import plain_torch
 from simvi_mo.cli.cohort.plan import PLAN, CohortPlan
 from simvi_mo.cli.cohort.reading import load
 from simvi_mo.cli.cohort.unfinished import Unfinished
@@ -28,14 +26,11 @@ from simvi_mo.data.access import SAMPLE, Data
 from simvi_mo.data.slots import read_fit, spare_key
 from simvi_mo.effects.sample_files import write_sample_sums
 from simvi_mo.effects.schema import SUMS
-from simvi_mo.fitting.annotation import annotate
-from simvi_mo.fitting.embedding import embed
-from simvi_mo.fitting.new_data import match_sources, prepare_new_cells
+from simvi_mo.fitting.model import embed_new_cells
 from simvi_mo.io.samples import Sample
 from simvi_mo.report.analysis import Analysis
 from simvi_mo.tl.earlier import repeated_problem
 from simvi_mo.tl.niches import niche_points, write_niches
-from simvi_mo.vae.distributed import pick_device
 
 FIT = "fit"
 
@@ -79,8 +74,9 @@ def analyse(args: Namespace, unfinished: Unfinished, bundle: Bundle) -> None:
 def _annotate(args: Namespace, model: smo.Model, plan: CohortPlan, bundle: Bundle, folder: Path) -> tuple[Path, str]:
     """Write the cells with their embeddings and niches. Give the file, and the column of the niches."""
     data = load(args, bundle.samples, plan.panel)
+    # Each sample's frame was checked before.
+    embed_new_cells(model, data, None, True, {}, args.device, spare_key(data, model.keys.spatial_key), plan.whole)
     set_unit(data, args)
-    _embed(data, model, plan, args.device)
     fitted, niche_key = read_fit(data), unused_key(data, "niche")
     write_niches(data, fitted, niche_points(data, fitted, args.niche_scale, None), plan.regions, niche_key, None)
     return write_annotated(data, folder, plan.suffix(bundle.number)), niche_key
@@ -110,15 +106,6 @@ def _estimate(args: Namespace, annotated: Path, niche_key: str, bundle: Bundle, 
         "n_sections": analysis.n_sections,
         "n_features": sum(len(effects.features) for effects in analysis.effects.values()),
     }
-
-
-@plain_torch()
-@serial_blas()
-def _embed(data: Data, model: smo.Model, plan: CohortPlan, device: str) -> None:
-    """As `Model.transform`, with what the cohort has in common. Each sample's frame was checked before."""
-    key_added = spare_key(data, model.keys.spatial_key)
-    prepared = prepare_new_cells(model, data, match_sources(model, data, None), True, {})
-    annotate(data, model, prepared, embed(model.network, prepared, pick_device(device)), key_added, plan.whole)
 
 
 def _write_replicates(data: Data, effects: smo.Effects, bundle: Bundle, path: Path) -> None:

@@ -87,7 +87,7 @@ def _fit(args: Namespace, samples: Sequence[Sample], unfinished: Unfinished, run
 
 
 def _survey(args: Namespace, samples: Sequence[Sample], run_each: RunEach) -> list[Contents]:
-    logger.info("Checking %s samples", len(samples))
+    logger.info("Checking the samples")
     found = run_each(partial(reading.survey, args), samples)
     require_no_faults(args.samples, [each for each in found if isinstance(each, str)])
     return found

@@ -16,7 +16,9 @@ function swatch(colour, words) {
 class Maps {
   static async load(packed) {
     const [x, y, section, ...labels] = await Promise.all([
-      unpack(packed.x), unpack(packed.y), ...[packed.section, ...packed.labels].map(unpackColumn),
+      unpack(packed.x),
+      unpack(packed.y),
+      ...[packed.section, ...packed.labels].map(unpackColumn),
     ]);
     return new Maps({ ...packed, x, y, section, labels });
   }
@@ -28,9 +30,13 @@ class Maps {
     fillChoice(sections, "all", cells.section.levels);
     sections.value = cells.first_section;
     sections.parentNode.hidden = cells.section.levels.length < 2;
-    fillChoice(byId("label-choice"), null, cells.labels.map((each) => each.header));
+    fillChoice(
+      byId("label-choice"),
+      null,
+      cells.labels.map((each) => each.header),
+    );
     sections.onchange = byId("zoom-reset").onclick = () => this.reset();
-    byId("type-choice").onchange = byId("label-choice").onchange = () => this.draw();
+    byId("type-choice").onchange = byId("label-choice").onchange = byId("flag-choice").onchange = () => this.draw();
     byId("zoom-in").onclick = () => this.zoom(2);
     byId("zoom-out").onclick = () => this.zoom(0.5);
     for (const panel of this.panels) this.listen(panel.querySelector("canvas"));
@@ -50,7 +56,9 @@ class Maps {
     const chosen = +byId("section-choice").value;
     this.visible = rowsWhere(x.length, (cell) => chosen < 0 || section.codes[cell] === chosen);
     const ends = (values) =>
-      [Math.min, Math.max].map((extreme) => this.visible.reduce((end, cell) => extreme(end, values[cell]), values[this.visible[0]]));
+      [Math.min, Math.max].map((extreme) =>
+        this.visible.reduce((end, cell) => extreme(end, values[cell]), values[this.visible[0]]),
+      );
     const [[left, right], [bottom, top]] = [ends(x), ends(y)];
     const [width, height] = [(right - left) * 1.04 + 2 * spacing, (top - bottom) * 1.14 + 2 * spacing];
     this.height = Math.round(MAP_PIXELS * Math.min(Math.max(height / width, 0.5), 1.25));
@@ -98,22 +106,35 @@ class Maps {
 
   draw() {
     if (!this.feature) return;
-    const { name, types, measured, effect, unit } = this.feature;
+    const { name, types, measured, effect, flagged, unit } = this.feature;
     const type = +byId("type-choice").value;
     const chosen = (cell) => type < 0 || types.codes[cell] === type;
     const within = type < 0 ? "" : ` in ${types.levels[type]}`;
     this.drawLabels(type < 0 ? null : [types.levels[type], this.drivers[types.levels[type]]]);
     this.panels[1].hidden = !measured;
-    if (measured) this.drawValues(this.panels[1], `${name}${within}: measured`, measured, this.cells.amounts, unit, chosen);
-    this.drawValues(this.panels[2], `${name}${within}: spatial effect`, effect, this.cells.effects, `change in ${unit}`, chosen);
+    if (measured)
+      this.drawValues(this.panels[1], `${name}${within}: measured`, measured, this.cells.amounts, unit, chosen);
+    const { checked, parentNode } = byId("flag-choice");
+    parentNode.hidden = !flagged.includes(1);
+    const codes = flagged.map((flag, cell) => (flag && checked ? this.cells.effects.length + 1 : effect.codes[cell]));
+    this.drawValues(
+      this.panels[2],
+      `${name}${within}: spatial effect`,
+      { ...effect, codes },
+      this.cells.effects,
+      `change in ${unit}`,
+      chosen,
+    );
   }
 
   drawLabels(picked) {
     const choice = +byId("label-choice").value;
     const { header, levels, codes, colours } = this.cells.labels[choice];
     const pair = choice === 0 && picked?.filter((name) => levels.includes(name));
-    const shades = levels.map((name, at) => (pair?.length ? (this.cells.pair_colours[pair.indexOf(name)] ?? FADED) : colours[at]));
-    const role = (name) => (pair?.length && name === picked[1] ? " (the driver)" : "");
+    const shades = levels.map((name, at) =>
+      pair?.length ? (this.cells.pair_colours[pair.indexOf(name)] ?? FADED) : colours[at],
+    );
+    const role = (name) => (pair?.length && name === picked[1] && name !== picked[0] ? " (the driver)" : "");
     const key = levels.flatMap((name, at) => (shades[at] === FADED ? [] : [swatch(shades[at], name + role(name))]));
     this.paint(this.panels[0], header, key, [...shades, FADED], codes, (cell) => shades[codes[cell]] !== FADED);
   }

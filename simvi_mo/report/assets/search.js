@@ -1,14 +1,17 @@
 // The search box, and the view of one feature: its maps, and its rows of every table.
 const MATCHES_LISTED = 10;
 const box = document.querySelector("input[type=search]");
-const maps = contents.cells && Maps.load(contents.cells);
+const maps = Maps.load(contents.cells);
 let shown = null;
 
 // Each outcome's features, and then whatever else the tables name, such as motifs and target genes.
 const entries = tables.then((all) => {
   const found = [];
   const seen = new Set();
-  for (const { columns, outcome } of [...all.filter((table) => table.lists_features), ...all.filter((table) => table.outcome === null)])
+  for (const { columns, outcome } of [
+    ...all.filter((table) => table.lists_features),
+    ...all.filter((table) => table.outcome === null),
+  ])
     for (const { levels } of columns.filter((column) => column.key))
       for (const name of levels) {
         if (outcome !== null || !seen.has(name)) found.push({ name, outcome, lower: name.toLowerCase() });
@@ -27,12 +30,15 @@ async function search() {
   const several = contents.outcomes.length > 1;
   const links = matches
     .slice(0, MATCHES_LISTED)
-    .map(({ name, outcome }) => featureLink(name, outcome, several && outcome !== null ? `${name} (${outcome})` : name));
+    .map(({ name, outcome }) =>
+      featureLink(name, outcome, several && outcome !== null ? `${name} (${outcome})` : name),
+    );
   const rest = matches.length - links.length;
   byId("matches").replaceChildren(...links, rest ? `and ${asText(rest)} more` : "");
   if (matches.length) return show(matches[0]);
   if (!query) return;
-  byId("matches").textContent = `Nothing here is named like “${typed}”. Features have the names that the input gave them.`;
+  byId("matches").textContent =
+    `Nothing here is named like “${typed}”. Features have the names that the input gave them.`;
   [byId("feature").hidden, shown] = [true, null];
 }
 
@@ -46,19 +52,31 @@ async function show(entry) {
   const { name, outcome } = (shown = entry);
   const packed = contents.outcomes.find((each) => each.name === outcome);
   const map = packed?.maps.find((each) => each.name === name);
-  const [all, drawn, codes, types] = await Promise.all([tables, maps, map && unpack(map.codes), map && unpackColumn(packed.types)]);
+  const ofMap = map ? [unpack(map.codes), unpackColumn(packed.types), unpack(packed.flagged)] : [];
+  const [all, drawn, codes, types, flagged] = await Promise.all([tables, maps, ...ofMap]);
   if (shown !== entry) return; // a later keystroke has taken over
-  const related = all.filter((table) => [outcome, null].includes(table.outcome)).map((table) => [table, rowsNaming(table, name)]);
+  const related = all
+    .filter((table) => [outcome, null].includes(table.outcome))
+    .map((table) => [table, rowsNaming(table, name)]);
   const [features, [own] = []] = related.find(([table]) => table.lists_features) ?? [];
   const of = (column) => valueOf(columnOf(features, column), own);
   const tested = features && of("qval") !== undefined ? `, q = ${asPValue(of("qval"))}`.replace("= <", "<") : "";
   const remark = features ? ` ${outcome}: ${of("call")}${tested}` : "";
-  byId("feature").querySelector("h3").replaceChildren(name, element("span", { className: "muted" }, remark));
+  byId("feature")
+    .querySelector("h3")
+    .replaceChildren(name, element("span", { className: "muted" }, remark));
   byId("results").replaceChildren(
-    ...related.filter(([table, rows]) => rows.length && !table.lists_features).map(([table, rows]) => {
-      const telling = ({ name: heading, levels, codes }) => heading !== "feature" && rows.some((row) => codes[row] < levels.length);
-      return element("div", { className: "table" }, ...new TableView(table, table.columns.filter(telling), rows).parts);
-    }),
+    ...related
+      .filter(([table, rows]) => rows.length && !table.lists_features)
+      .map(([table, rows]) => {
+        const telling = ({ name: heading, levels, codes }) =>
+          heading !== "feature" && rows.some((row) => codes[row] < levels.length);
+        return element(
+          "div",
+          { className: "table" },
+          ...new TableView(table, table.columns.filter(telling), rows).parts,
+        );
+      }),
   );
   byId("unmapped").textContent = map ? "" : (packed?.unmapped ?? "");
   [byId("feature").hidden, byId("maps").hidden] = [false, !map];
@@ -66,9 +84,15 @@ async function show(entry) {
   const count = drawn.cells.x.length;
   const measured = map.measured && { limits: map.measured, codes: codes.subarray(count) };
   const [byType, rows] = related.find(([table]) => table.lists_types) ?? [null, []];
-  const drivers = Object.fromEntries(rows.map((row) => ["cell_type", "driver"].map((column) => valueOf(columnOf(byType, column), row))));
+  const drivers = Object.fromEntries(
+    rows.map((row) => ["cell_type", "driver"].map((column) => valueOf(columnOf(byType, column), row))),
+  );
   const type = entry.type ?? (of("call") === "response" ? of("cell_type") : undefined);
-  drawn.show({ name, types, unit: packed.unit, measured, effect: { limits: map.effect, codes } }, type, drivers);
+  drawn.show(
+    { name, types, flagged, unit: packed.unit, measured, effect: { limits: map.effect, codes } },
+    type,
+    drivers,
+  );
 }
 
 box.addEventListener("input", search);
@@ -82,7 +106,8 @@ document.addEventListener("click", async (event) => {
   }
   show({ name: feature, outcome: known, type });
 });
-for (const link of document.querySelectorAll("figcaption a")) link.href = link.closest("figure").querySelector("img").src;
+for (const link of document.querySelectorAll("figcaption a"))
+  link.href = link.closest("figure").querySelector("img").src;
 
 if (contents.opening) await show(contents.opening);
 await tables;
