@@ -137,22 +137,22 @@ def _shape(path, most_features):
     return found | {"peak_gb": memory_gb()}
 
 
-def _shape_file(name, seed):
+def shape_file(name, seed):
     if not (path := folder("SIMVI_MO_SCRATCH") / f"{name}_{seed}.h5mu").exists():
         apart(_write_shape, name, path, seed)
     return path
 
 
 def prime(seeds):
-    show(case="500,000 x 5,000, 200 counts a cell", **apart(_shape, _shape_file("prime", seeds[0]), 500))
+    show(case="500,000 x 5,000, 200 counts a cell", **apart(_shape, shape_file("prime", seeds[0]), 500))
 
 
 def spots(seeds):
-    show(case="20,000 x (20,000 genes + 150,000 peaks)", **apart(_shape, _shape_file("multiome", seeds[0]), 5000))
+    show(case="20,000 x (20,000 genes + 150,000 peaks)", **apart(_shape, shape_file("multiome", seeds[0]), 5000))
 
 
 def intensities(seeds):
-    path = _shape_file("intensities", seeds[0])
+    path = shape_file("intensities", seeds[0])
     show(case="200,000 x 40 intensities", **apart(_shape, path, 40))
     with tempfile.TemporaryDirectory() as results:
         show(case="the same by simvi-mo run", **command("-m", "simvi_mo", "run", path, "-o", results, "--quiet"))

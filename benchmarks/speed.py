@@ -205,11 +205,7 @@ def regulatory(seeds):
     subprocess.run([sys.executable, Path(__file__).with_name("regulatory_speed.py")], check=True)
 
 
-def plots(seeds):
-    subprocess.run([sys.executable, Path(__file__).with_name("plots.py")], check=True)
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("SIMVI_MO_SCRATCH", scratch)
-        run_studies([features, wide, cosmx, scvi, tenfold, from_disk, many_peaks, multiome, regulatory, plots], 1)
+        run_studies([features, wide, cosmx, scvi, tenfold, from_disk, many_peaks, multiome, regulatory], 1)

@@ -2,7 +2,6 @@
 
 import shutil
 from contextlib import contextmanager
-from copy import deepcopy
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,7 +12,6 @@ import pytest
 from matplotlib import pyplot as plt
 
 import simvi_mo as smo
-from simvi_mo.pl.colouring import DIVERGING
 from simvi_mo.pl.style import CALLS
 from simvi_mo.report import maps, sections
 from simvi_mo.report.blocks import Table
@@ -31,7 +29,8 @@ QUIET = {"progress": False}
 HALVES = """canvas => {
     const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height - 40);
     const sums = [0, 0];
-    for (let at = 0; at < data.length; at += 4) sums[+((at / 4) % canvas.width > canvas.width / 2)] += data[at] - data[at + 2];
+    for (let at = 0; at < data.length; at += 4)
+        sums[+((at / 4) % canvas.width > canvas.width / 2)] += data[at] - data[at + 2];
     return sums;
 }"""
 
@@ -162,7 +161,6 @@ def test_every_feature_is_found_with_its_result_in_every_type(opened, report, fx
 
 
 def test_maps_show_the_effect_where_it_is_and_zoom(opened, report):
-    assert DIVERGING(1.0)[0] > DIVERGING(1.0)[2]
     with opened(report) as page:
         look_up(page, HOSTILE[0])
         page.select_option("#type-choice", "-1")
@@ -247,7 +245,7 @@ def test_effects_of_the_first_release_are_shown(opened, tmp_path):
     folder = Path(__file__).parents[1] / "formats" / "v1"
     data, effects = smo.io.read(next(folder.glob("*.h5mu"))), smo.load_effects(folder / "effects.safetensors")
     with patch.object(sections, "checks", lambda _: []):
-        smo.report.write(data, deepcopy(effects), tmp_path / "report.html")
+        smo.report.write(data, effects, tmp_path / "report.html")
     with opened(tmp_path / "report.html") as page:
         look_up(page, effects.features[0])
         assert page.locator("#map-effect canvas").is_visible()

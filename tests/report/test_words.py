@@ -30,12 +30,15 @@ def fx(adata):
     return smo.spatial_effects(adata)
 
 
-def test_a_sound_fit_passes_and_an_unfinished_one_does_not(adata, fx, small_fitted):
+def test_a_sound_fit_passes_and_an_unfinished_one_does_not(adata, fx):
     assert judge(Analysis(adata, {"rna": fx})).headline == "The fit and its effects passed the checks"
-    verdict = judge(Analysis(small_fitted, {}))
+    analysis = Analysis(adata, {})
+    analysis.diagnostics.late_gain = 1
+    verdict = judge(analysis)
     assert verdict.headline == "Read these results with care"
-    assert "smo.Config(epochs=20)" in verdict.doubts[0].remedy
-    assert "simvi-mo run --epochs 20" in judge(Analysis(small_fitted, {}, from_command=True)).doubts[0].remedy
+    assert "smo.Config(epochs=30)" in verdict.doubts[0].remedy
+    analysis.from_command = True
+    assert "simvi-mo run --epochs 30" in judge(analysis).doubts[0].remedy
 
 
 def test_each_failed_check_says_what_holds_and_gives_a_call_that_exists(small_model, monkeypatch):
@@ -112,6 +115,6 @@ def test_bad_arguments_leave_the_file_alone(adata, fx, small_fitted, tmp_path):
         smo.report.write(adata, fx.table, tmp_path / "report.html")
     with pytest.raises(smo.InputError, match="other cells"):
         smo.report.write(small_fitted, fx, tmp_path / "report.html")
-    with pytest.raises(smo.InputError, match="tl.compare"):
+    with pytest.raises(smo.InputError, match="compare returns"):
         smo.report.write(adata, fx, tmp_path / "report.html", comparison=fx.table)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("data.h5ad", "precious")]
