@@ -1,4 +1,4 @@
-"""Run each page's code as a reader would: top to bottom, in an empty folder."""
+"""Run each page's code as a reader would: top to bottom, in an empty folder. The manual's build runs the tutorials."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ from simvi_mo.cli import main
 from simvi_mo.cli.parser import build_parser
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("tutorials/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^( *)```(python|bash|sh|shell|console)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"(?:^|&& |\$ |/)simvi-mo ([^&|;#\n]+)", re.MULTILINE)
 
@@ -43,6 +43,8 @@ def run_command(arguments):
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
+    # No page shows what training gives. The tutorials do, and train in full.
+    monkeypatch.setattr("simvi_mo.vae.plan._MIN_STEPS", 20)
     # A real module, as dataclasses look theirs up.
     module = ModuleType(f"page_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)
@@ -60,6 +62,15 @@ def test_every_tutorial_has_code_and_is_in_the_manual():
     for tutorial in ROOT.glob("tutorials/*.md"):
         assert any(language == "python" for language, _ in blocks(tutorial))
         assert f"tutorials/{tutorial.stem}\n" in index
+        assert (
+            (ROOT / "docs" / "tutorials" / f"{tutorial.stem}.tutorial")
+            .read_text("utf-8")
+            .endswith(f"/{tutorial.name}\n")
+        )
+        # The build would show any other fence without running it.
+        assert all(
+            not found[1] and found[2] in ("python", "bash") for found in FENCE.finditer(tutorial.read_text("utf-8"))
+        )
 
 
 def test_the_manual_names_only_options_that_exist(capsys):
