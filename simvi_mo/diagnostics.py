@@ -77,7 +77,7 @@ class Diagnostics:
     @property
     def verdict(self) -> str:
         """The `problems`, or a sentence that says there are none."""
-        passed = "The fit looks sound: it converged, surroundings predict cells, and little space leaks into identity."
+        passed = "The fit looks sound: its loss is level, surroundings predict cells, and little leaks into identity."
         return " ".join(self.problems) or passed
 
     def numbers(self) -> dict[str, float]:

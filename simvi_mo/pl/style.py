@@ -33,6 +33,8 @@ NICHE_PALETTE = [
     "#77bb00", "#6644cc", "#77ffaa", "#bb88dd", "#005577", "#aa8800", "#ff9966", "#bb4400", "#ff77aa", "#00ffff",
 ]  # fmt: skip
 BLUE, ORANGE, GREEN, PINK, SKY, VERMILION = PALETTE[:6]
+#: More points than this make a vector file slow to open.
+_MAX_VECTOR_POINTS = 200
 HALO = [withStroke(linewidth=2.5, foreground="white")]
 
 
@@ -109,7 +111,15 @@ def scatter_by_kind(ax: Axes, points: pd.DataFrame, looks: dict[str, Look]) -> l
         if len(own := points[points["kind"] == kind]):
             size = 7 if look.marker == "." or len(own) > 1000 else 16
             shape = "o" if look.marker == "." else look.marker
-            ax.scatter(own["x"], own["y"], size, look.colour, marker=shape, linewidths=0, rasterized=len(own) > 2000)
+            ax.scatter(
+                own["x"],
+                own["y"],
+                size,
+                look.colour,
+                marker=shape,
+                linewidths=0,
+                rasterized=len(own) > _MAX_VECTOR_POINTS,
+            )
             entries.append(look._replace(words=f"{look.words} ({len(own):,})"))
     return entries
 

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 from urllib.parse import quote
 
@@ -59,14 +60,15 @@ class Picture:
         plt.close(figure)
         return cls(drawn.getvalue(), caption, name)
 
-    @property
+    @cached_property
     def address(self) -> str:
         """A data URL. It has no double quote or bracket, so it cannot end its attribute."""
         return "data:image/svg+xml;charset=utf-8," + quote(self.svg, safe="/+=:;,() ")
 
     @property
-    def width(self) -> int:
-        return round(float(re.findall(r'width="([\d.]+)pt"', self.svg[:1000])[0]) * _PIXELS_PER_POINT)
+    def size(self) -> list[int]:
+        """The width and height on a screen."""
+        return [round(float(points) * _PIXELS_PER_POINT) for points in re.findall(r'"([\d.]+)pt"', self.svg[:1000])]
 
 
 @dataclass(eq=False)

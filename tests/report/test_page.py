@@ -1,7 +1,9 @@
 """The page, as a reader uses it in a browser."""
 
+import re
 import shutil
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot as plt
+from pypdf import PdfReader
 
 import simvi_mo as smo
 from simvi_mo.pl.style import CALLS
@@ -140,6 +143,7 @@ def test_names_stay_text(report):
 def test_every_feature_is_found_with_its_result_in_every_type(opened, report, fx):
     with opened(report) as page:
         assert page.locator("h1").inner_text() == HOSTILE[2]
+        page.wait_for_function("() => [...document.images].every(image => image.naturalWidth)")
         assert min(page.evaluate("[...document.images].map(image => image.naturalWidth)")) > 300
         for name in [*HOSTILE, "gene5", "gene59"]:
             look_up(page, name, name.upper())
@@ -154,6 +158,10 @@ def test_every_feature_is_found_with_its_result_in_every_type(opened, report, fx
         page.fill("input[type=search]", "no such gene")
         page.get_by_text("Nothing here is named like").wait_for()
         assert page.locator("#feature").is_hidden()
+
+        with page.expect_download() as saved:
+            page.locator("a[download='niches.svg']").click()
+        assert "coordinate units</text>" in saved.value.path().read_text("utf-8")
 
         link = page.locator("#findings a").last
         link.click()
@@ -201,7 +209,7 @@ def test_tables_sort_all_their_rows_and_filter(opened, report, adata, fx):
         assert niches["name"].tolist() == smo.tl.describe(adata)["name"].tolist()
 
 
-def test_print_clips_no_column_and_slices_no_row(opened, report):
+def test_print_clips_no_column_slices_no_row_and_repeats_headers(opened, report):
     with opened(report) as page:
         page.set_viewport_size({"width": 720, "height": 1000})  # A4 within its margins
         page.emulate_media(media="print")
@@ -212,7 +220,11 @@ def test_print_clips_no_column_and_slices_no_row(opened, report):
             getComputedStyle(table.rows[1]).breakInside,
         ].join())"""
         assert set(page.locator("table").evaluate_all(styles)) == {"0,table-header-group,avoid"}
-        assert page.pdf(format="A4").count(b"/Type /Page\n") > 4
+        page.locator("#table-1 p button").evaluate("more => more.click()")  # 150 rows, on several sheets
+        sheets = [sheet.extract_text() for sheet in PdfReader(BytesIO(page.pdf(format="A4"))).pages]
+        long_table = [text for text in sheets if len(re.findall(r"gene\d+\s+(lymphocyte|fibroblast)\s+\d", text)) > 3]
+        assert len(long_table) > 1
+        assert all("direction" in text for text in long_table)
 
 
 def test_a_study_shows_its_sections_control_conditions_and_links(opened, study):

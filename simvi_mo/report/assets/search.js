@@ -107,8 +107,13 @@ document.addEventListener("click", async (event) => {
   show({ name: feature, outcome: known, type });
 });
 for (const link of document.querySelectorAll("figcaption a"))
-  link.href = link.closest("figure").querySelector("img").src;
+  link.onclick = () => (link.href = link.closest("figure").querySelector("img").src);
 
 if (contents.opening) await show(contents.opening);
 await tables;
 document.body.dataset.ready = "";
+// Figures wait until the page can be used. They then load in turn, so that all are there to print.
+for (const image of document.images) {
+  image.loading = "eager";
+  if (!image.complete) await new Promise((done) => (image.onload = image.onerror = done));
+}

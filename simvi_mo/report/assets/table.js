@@ -34,7 +34,10 @@ class TableView {
   }
 
   header(column) {
-    const header = element("th", { className: column.numeric ? "number" : "" }, element("button", {}, column.header));
+    // A real button would be left out where a printed table repeats its header.
+    const button = element("span", { role: "button", tabIndex: 0 }, column.header);
+    const header = element("th", { className: column.numeric ? "number" : "" }, button);
+    header.addEventListener("keydown", (event) => event.key === "Enter" && header.click());
     header.addEventListener("click", () => {
       const sign = header.ariaSort === "ascending" ? -1 : 1;
       for (const other of header.parentNode.children) other.removeAttribute("aria-sort");
