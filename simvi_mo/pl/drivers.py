@@ -86,7 +86,10 @@ def draw_curves(
     values = cohort.outcome.load()
     figure, axes = panels(ax, len(rows), 4, (4.8, 3.8) if len(rows) == 1 else (3.5, 3.5))
     for each, row in zip(axes, rows.itertuples(), strict=True):
-        exposure, column = driver_exposure(data, effects, row.driver, row.reach), features.get_loc(row.feature)
+        exposure, column = (
+            driver_exposure(data, effects, row.driver, row.reach, problem.geometry),
+            features.get_loc(row.feature),
+        )
         _draw_curve(
             each, effects, row, binned_response(cohort, values, column, row.cell_type, row.driver, exposure, n_bins)
         )

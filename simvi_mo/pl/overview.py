@@ -39,7 +39,9 @@ def types_by_drivers(effects: Effects, *, ax: Axes | None = None) -> Axes:
     >>> ax = smo.pl.types_by_drivers(fx)
     """
     rows = effects.by_type.query("call == 'response'")
-    ax = _count_pairs(rows, "driver", rows["direction"].map(_ARROWS).fillna(""), "#3f8dc0", "responses", ax)
+    ax = _count_pairs(
+        rows, "driver", rows["direction"].map(lambda word: _ARROWS.get(word, "")), "#3f8dc0", "responses", ax
+    )
     driver = "exposure" if effects.params.get("exposure") else "driver: the neighbours' type"
     ax.set(xlabel=driver, ylabel="responding cell type")
     return ax

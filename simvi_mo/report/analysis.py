@@ -102,7 +102,8 @@ class Analysis:
 
     def outcome(self, name: str) -> Any:
         """Give what selects an outcome's values again, or None."""
-        return self.params(name).get("outcome") or self.measured
+        given = None if self.measured is None else self.measured.select_dtypes(["number", "bool"])
+        return self.params(name).get("outcome") or given
 
     @cached_property
     def by_type(self) -> dict[str, pd.DataFrame]:

@@ -108,7 +108,8 @@ class Table:
         return shared | texts | {"columns": columns, "n_rows": len(frame)}
 
     def _column(self, blobs: Blobs, name: str, column: pd.Series) -> Packed:
-        header = _HEADERS.get(name, name.replace("_", " "))
+        # A name with a space is a header already, and may hold the user's words.
+        header = _HEADERS.get(name, name if " " in name else name.replace("_", " "))
         roles = {"name": name, "header": header, "key": name in self.keys, "filter": name in self.filters}
         return roles | blobs.add_column(column.astype(object) if name in self.keys else column)
 

@@ -86,7 +86,7 @@ def _sentence(outcome: str, rows: pd.DataFrame, markers: dict[str, str]) -> list
         return [*parts, f" and {len(features) - len(named):,} more" * (len(features) > len(named))]
 
     marked = f" (marked by {markers[lead['cell_type']]})" if lead["cell_type"] in markers else ""
-    parts = [f"In {lead['cell_type']}{marked}, ", *listed([lead["feature"]])]
+    parts = [f"In {_as_noun(lead['cell_type'])}{marked}, ", *listed([lead["feature"]])]
     if lead["driver"] == UNEXPLAINED:
         parts.append(
             f" changes with place, which explains {lead['r2_spatial']:.0%} of its variance, but follows no one driver."
@@ -102,13 +102,17 @@ def _sentence(outcome: str, rows: pd.DataFrame, markers: dict[str, str]) -> list
     return parts
 
 
+def _as_noun(cell_type: str) -> str:
+    return f"type {cell_type}" if cell_type.isdecimal() else cell_type
+
+
 def _change(row: pd.Series) -> str:
     size = abs(row["effect"])
     low, high = sorted(row[["lower", "upper"]] * np.sign(row["effect"]))
-    digits = max(1 - int(np.floor(np.log10(size))), 0)
+    digits = max(-int(np.floor(np.log10(min(size / 10, (high - low) / 2) or 1))), 0)
     words = f" {_VERBS[row['direction']]}s by {size:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f}) "
     if row["direction"] in ("peak", "dip"):
         return f"{words}at middle values of {row['driver']}, which spans {row['driver_range']}."
     if row["n_neighbours"]:
-        return f"{words}as the share of {row['driver']} goes from {row['driver_range']} neighbours."
+        return f"{words}as the share of {_as_noun(row['driver'])} goes from {row['driver_range']} neighbours."
     return f"{words}as {row['driver']} goes from {row['driver_range']}."

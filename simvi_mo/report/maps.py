@@ -91,7 +91,7 @@ class Maps:
         if len(self.rows) < len(self.mosaic.cells):
             yield (
                 f"These maps show a random {len(self.rows):,} of {len(self.mosaic.cells):,} {analysis.noun}. The "
-                "tests, and the figures of the tissue below, use all of them."
+                "tests and the figures below are not thinned."
             )
         for name, maps in self.mapped.items():
             if len(maps) < (n_features := len(analysis.tables[name].table)):

@@ -111,13 +111,13 @@ def _by_feature(analysis: Analysis, name: str) -> Table:
         "explain. Shaded rows vary in space, but are not responses. Click a name for its maps, or a header to sort."
     )
     whole = analysis.say("All columns are in effects.table.", f"All columns are in effects_{analysis.stems[name]}.csv.")
-    frame = _tidied(table[columns + ["note"] * bool(table["note"].any())])
+    frame = _tidied(table[columns + ["note"] * (not _is_blank(table["note"]))])
     return Table(frame, caption, whole, ["feature"], name, filters=["call"], lists_features=True)
 
 
 def _by_type(analysis: Analysis, name: str) -> Table:
     stem, rows = analysis.stems[name], _tidied(analysis.by_type[name][_TYPE_COLUMNS])
-    rows = rows.drop(columns=[column for column in _TYPE_COLUMNS[6:] if not rows[column].fillna(0).astype(bool).any()])
+    rows = rows.drop(columns=[column for column in _TYPE_COLUMNS[6:] if _is_blank(rows[column])])
     meaning = (
         f"The effect is the change, in {analysis.unit(name)}, over the driver's range: as a rule its 5th to 95th "
         f"percentile among the type's {analysis.noun}."
@@ -134,6 +134,10 @@ def _by_type(analysis: Analysis, name: str) -> Table:
     return Table(
         rows, f"Every feature in every type. {meaning}", whole, ["feature"], name, meaning, filters, lists_types=True
     )
+
+
+def _is_blank(column: pd.Series) -> bool:
+    return not any(column.dropna().unique())
 
 
 def _tidied(rows: pd.DataFrame) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from simvi_mo.data.covariates import Labels
 from simvi_mo.data.modalities import ModalityChoice
 from simvi_mo.data.slots import read_fit
 from simvi_mo.effects.bases import type_shares
+from simvi_mo.effects.geometry import Geometry
 from simvi_mo.effects.problem import Problem
 from simvi_mo.effects.result import Effects
 from simvi_mo.errors import InputError
@@ -57,19 +58,21 @@ def stored_exposures(data: access.Data, effects: Effects) -> pd.DataFrame | None
     return pd.DataFrame(values, data.obs_names, effects._drivers.names)
 
 
-def neighbour_types(data: access.Data, effects: Effects) -> np.ndarray:
+def neighbour_types(data: access.Data, effects: Effects, geometry: Geometry | None = None) -> np.ndarray:
     """Give cells × nearest neighbours of their numbers among the drivers, with -1 for none."""
     fit_key = effects.params.get("fit_key")
     fitted, names = read_fit(data, fit_key), effects._estimated_drivers.names
     types = identities_of(fitted, types_of(data, fitted, effects.params.get("by"))).cell_type.remove_unused_categories()
     for name in types.categories.difference(names):
         raise InputError(f"The cell type {name!r} is new since these effects were estimated. Estimate them again.")
-    return np.append(types.set_categories(names).codes, -1)[geometry_of(data, fitted, fit_key).nearest]
+    return np.append(types.set_categories(names).codes, -1)[(geometry or geometry_of(data, fitted, fit_key)).nearest]
 
 
-def driver_exposure(data: access.Data, effects: Effects, driver: str, reach: int) -> np.ndarray:
+def driver_exposure(
+    data: access.Data, effects: Effects, driver: str, reach: int, geometry: Geometry | None = None
+) -> np.ndarray:
     """Give each cell's exposure or, for a neighbour type, its share among the `reach` nearest."""
     if (table := stored_exposures(data, effects)) is not None:
         return table[driver].to_numpy()
     names = effects._estimated_drivers.names
-    return type_shares(neighbour_types(data, effects)[:, :reach], len(names))[:, names.index(driver)]
+    return type_shares(neighbour_types(data, effects, geometry)[:, :reach], len(names))[:, names.index(driver)]
