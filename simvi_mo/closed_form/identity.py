@@ -97,7 +97,7 @@ class Identity:
         covariance = gram(residuals, residuals) + np.diag(np.where(mask.any(0), 0.05, 1e6))
         return cls(centroids, covariance, np.log(np.bincount(group) / len(group)), offsets, slopes)
 
-    def families(self) -> np.ndarray:
+    def overlap_sets(self) -> np.ndarray:
         """Number the sets of groups that overlap as much as slices of one continuum do."""
         distances = squareform(pdist(self.centroids @ whitener(self.covariance, 0)))
         return connected_components(distances < _MIN_SEPARATION, directed=False)[1]

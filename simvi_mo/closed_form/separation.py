@@ -33,7 +33,7 @@ def separate(corrected: ComponentScores, identity: Identity, layout: Layout, see
         surroundings = Surroundings.fit(corrected, group, layout.strata(group), centroids, layout.neighbours, seed)
         treatment = surroundings.treatment(corrected, group, layout.neighbours)
         strong = treatment[np.ix_(rows, np.flatnonzero(surroundings.strength > STRONG_RESPONSE))]
-        parent = groups_to_merge(corrected.scores[rows], strong, group[rows], identity.families())
+        parent = groups_to_merge(corrected.scores[rows], strong, group[rows], identity.overlap_sets())
         if parent.max() + 1 == len(centroids):
             return Separation(identity, surroundings, group, treatment)
         identity = identity.merged(parent)

@@ -51,7 +51,7 @@ class Surroundings:
     #: By how much learning each response direction can inflate a null test statistic's variance.
     inflation: np.ndarray
     #: Components × response directions: the influence of a fitted cell's own profile on its treatment.
-    pull: np.ndarray
+    self_influence: np.ndarray
 
     @classmethod
     def fit(
@@ -86,7 +86,9 @@ class Surroundings:
 
         degrees = max(len(rows) - strata.max() - nuisance.shape[1], 1)
         ring_covariance = gram(rings, rings) / degrees
-        response, head.strength, head.inflation, head.pull = _response_directions(rings, own, ring_covariance, degrees)
+        response, head.strength, head.inflation, head.self_influence = _response_directions(
+            rings, own, ring_covariance, degrees
+        )
         composition = _composition_directions(ring_covariance, n_groups, response)
         head.weights = np.hstack([response, composition]).reshape(len(RINGS), len(head.message_mean), -1).astype("f")
         return head
@@ -105,9 +107,11 @@ class Surroundings:
 
     def overfit(self, components: ComponentScores, group: np.ndarray, n_cells: int) -> np.ndarray:
         """Give the part of each cell's response directions that leaving it out of a `fit` to `n_cells` would remove."""
-        pull = self.pull.astype(np.float32) * min(_FITTED_CELLS / n_cells, 1)
+        self_influence = self.self_influence.astype(np.float32) * min(_FITTED_CELLS / n_cells, 1)
         own = slice(len(self.centroids), None)
-        return by_chunks(lambda rows: self._messages(components[rows], group[rows])[:, own] @ pull, len(group))
+        return by_chunks(
+            lambda rows: self._messages(components[rows], group[rows])[:, own] @ self_influence, len(group)
+        )
 
     def _messages(self, components: ComponentScores, group: np.ndarray) -> np.ndarray:
         deviations = ((components.scores - self.centroids[group]) * components.mask)[:, self.carried]

@@ -60,7 +60,7 @@ class FitRecord:
     modalities: dict[str, PluginDescription]
     n_trained: int
     #: For each identity group, the set of overlapping groups that it belongs to.
-    families: np.ndarray
+    overlap_sets: np.ndarray
     #: For each response direction, by how much learning it inflates a test's variance.
     inflation: np.ndarray
     #: The number of cells that ``X_niche`` pools. None if release 0.1.0 wrote it.
@@ -102,7 +102,7 @@ RECORD = Schema(
     FitRecord,
     Field("params", Codec(Settings.by_name, Settings.from_names), attribute="settings"),
     "modalities",
-    "families",
+    Field("families", attribute="overlap_sets"),
     "n_trained",
     "inflation",
     "niche_scale",

@@ -9,6 +9,7 @@ from simvi_mo._utils.multiple_testing import adjust_pvalues, cauchy_combination
 from simvi_mo.effects.cell_type import CONSTANT, FIXED, NOTES, TOO_FEW_CELLS, is_estimated
 from simvi_mo.effects.sums import EffectSums
 
+#: The false discovery rate that the field reports by convention.
 Q_THRESHOLD = 0.05
 #: An effect is confounded if subtypes explain most of it, and what is left within them would not be a discovery.
 SUBTYPE_SHARE, WITHIN_SUBTYPES = 0.5, 0.001

@@ -42,7 +42,7 @@ def is_estimated(notes: np.ndarray) -> np.ndarray:
 class EvidenceSource:
     """One description of the surroundings."""
 
-    family: Literal["learned", "composition", "field"]
+    origin: Literal["learned", "composition", "field"]
     #: The number of neighbours, or the spacing of knots.
     reach: int
     kernel: Kernel

@@ -15,8 +15,8 @@ from simvi_mo.effects.kernels import Kernel
 from simvi_mo.effects.nuisance import Nuisance
 from simvi_mo.effects.spill_rates import RATE_SPREAD
 
-#: Shared among each family's sources. The learned one gets less, as it is tested again across types.
-FAMILY_WEIGHTS = {"learned": 1, "composition": 2, "field": 2}
+#: Shared among the sources of each origin. The learned one gets less, as it is tested again across types.
+SOURCE_WEIGHTS = {"learned": 1, "composition": 2, "field": 2}
 #: The null hypothesis allows the predicted spill-over to be wrong by this share: about as much as its rates vary.
 SPILL_ERROR = RATE_SPREAD
 #: And the ambient signal to vary by this share of its mean, further out than the model's 60 neighbours reach.
@@ -57,7 +57,7 @@ def gather_evidence(cell_type: CellType, residuals: Residuals) -> Evidence:
         ambient = np.square(AMBIENT_ERROR * residuals.ambient_step / unit) / variance  # type: ignore[operator]
     pvalues, uncorrected, excess = np.empty((3, len(cell_type.sources), values.shape[1]))
     for at, (source, projection, diagonal) in enumerate(zip(cell_type.sources, projections, diagonals, strict=True)):
-        kernel, learned = source.kernel, source.family == "learned"
+        kernel, learned = source.kernel, source.origin == "learned"
         scale = cell_type.cohort.problem.direction_scale if learned else 1
         projection *= scale
         inflation = cell_type.learned_inflation if learned else by_contact
@@ -76,14 +76,14 @@ def gather_evidence(cell_type: CellType, residuals: Residuals) -> Evidence:
 
 def join_sources(cell_type: CellType, by_source: np.ndarray) -> np.ndarray:
     """Give one p-value per feature."""
-    sizes = Counter(source.family for source in cell_type.sources)
-    weights = [FAMILY_WEIGHTS[source.family] / sizes[source.family] for source in cell_type.sources]
+    sizes = Counter(source.origin for source in cell_type.sources)
+    weights = [SOURCE_WEIGHTS[source.origin] / sizes[source.origin] for source in cell_type.sources]
     return cauchy_combination(by_source, np.array(weights))
 
 
 def learned_in_all_types(found: list[tuple[CellType, Evidence, np.ndarray]], n_features: int) -> np.ndarray:
     """Test the learned directions with one slope for all types. Each type comes with a mask of its tested features."""
-    found = [each for each in found if each[0].sources[0].family == "learned"]
+    found = [each for each in found if each[0].sources[0].origin == "learned"]
     if not found:
         return np.full(n_features, np.nan)
     scores = sum(evidence.projections[0] * tested for _, evidence, tested in found)

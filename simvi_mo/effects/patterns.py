@@ -69,7 +69,7 @@ def fit_patterns(
 
     Each source gets a ridge fit. Their weights minimise an unbiased estimate of the squared error (Stein 1981).
     """
-    sources = [at for at, source in enumerate(cell_type.sources) if source.family != "learned"]
+    sources = [at for at, source in enumerate(cell_type.sources) if source.origin != "learned"]
     if not sources:
         return {}
     chosen = np.flatnonzero(tested & (_joined(evidence, sources) < MAX_FITTED_P))

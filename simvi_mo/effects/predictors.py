@@ -8,6 +8,7 @@ import numpy as np
 
 from simvi_mo._utils.arrays import cross
 
+#: Chernozhukov et al. (2018) advise four or five.
 N_FOLDS = 5
 #: The most subgroups with slopes of their own, and the cells that one needs for them.
 _MAX_CLASSES, _MIN_CLASS = 40, 50

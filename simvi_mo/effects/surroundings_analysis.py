@@ -38,7 +38,7 @@ class SurroundingsAnalysis(BlockAnalysis):
 
     def basis(self, code: int, number: int) -> tuple[int | None, np.ndarray | None]:
         source = self.cell_types[code].sources[number]
-        return (source.reach, None) if source.family == "field" else (None, source.kernel.by_column.T)
+        return (source.reach, None) if source.origin == "field" else (None, source.kernel.by_column.T)
 
 
 def _pvalues(cell_type: CellType, evidence: Evidence | None, tested: np.ndarray) -> dict[str, np.ndarray]:
@@ -46,7 +46,7 @@ def _pvalues(cell_type: CellType, evidence: Evidence | None, tested: np.ndarray)
     if evidence is not None:
         found["pval"] = join_sources(cell_type, evidence.by_source)
         found["uncorrected"] = join_sources(cell_type, evidence.uncorrected_by_source)
-        if cell_type.sources[0].family == "learned":
+        if cell_type.sources[0].origin == "learned":
             found["learned"] = evidence.by_source[0]
     return {name: np.where(tested, each, np.nan) for name, each in found.items()}
 

@@ -88,7 +88,7 @@ def _record(
         # As they read these data, which may keep their counts in another layer than the model's own did.
         modalities={key: describe(output.modality) for key, output in prepared.inputs.outputs.items()},
         n_trained=model.n_trained,
-        families=model.identity.families(),
+        overlap_sets=model.identity.overlap_sets(),
         inflation=model.surroundings.inflation,
         niche_scale=niche_scale,
         richest_groups=richest,

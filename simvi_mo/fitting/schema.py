@@ -22,7 +22,8 @@ _COMPRESSION = Schema(Compression, "loadings", "centre", "variance", "covariate_
 _SURROUNDINGS = Schema(
     Surroundings,
     Field("components", attribute="carried"),
-    "centroids", "limit", "message_mean", "weights", "strength", "inflation", "pull",
+    "centroids", "limit", "message_mean", "weights", "strength", "inflation",
+    Field("pull", attribute="self_influence"),
 )  # fmt: skip
 _CLOSED_FORM = Schema(
     ClosedFormParts,

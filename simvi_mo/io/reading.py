@@ -63,6 +63,8 @@ def read(
 
     ``obsm["spatial"]`` : float, cells × 2 or 3
         Positions in the frame of the whole slide and the unit of the input, NaN for cells that have none.
+    ``uns["spatial_unit"]`` : str
+        ``"µm"``, for Xenium and MERSCOPE.
     ``obs``
         The other columns of the tables.
     ``uns["simvi_mo_input"]`` : dict

@@ -32,7 +32,7 @@ NICHE_PALETTE = [
     "#332288", "#ddcc77", "#cc6677", "#88ccee", "#117733", "#aa4499", "#44aa99", "#882255", "#2288ff", "#664400",
     "#77bb00", "#6644cc", "#77ffaa", "#bb88dd", "#005577", "#aa8800", "#ff9966", "#bb4400", "#ff77aa", "#00ffff",
 ]  # fmt: skip
-BLUE, ORANGE, GREEN, PINK, SKY, VERMILION = PALETTE[:6]
+BLUE, ORANGE, GREEN, PINK, _, VERMILION = PALETTE[:6]
 #: More points than this make a vector file slow to open.
 _MAX_VECTOR_POINTS = 200
 HALO = [withStroke(linewidth=2.5, foreground="white")]

@@ -28,14 +28,14 @@ class Mention(NamedTuple):
 
 
 @dataclass
-class Findings:
+class MainFindings:
     caption: str
     sentences: list[list[str | Mention]]
     #: For each sentence, the row of `Analysis.by_type` that it leads with.
     leads: pd.DataFrame
 
     @classmethod
-    def of(cls, analysis: Analysis, name: str) -> Findings:
+    def of(cls, analysis: Analysis, name: str) -> MainFindings:
         """Give a sentence to each pair of a type and a driver with most evidence, and last to the unexplained."""
         responses = analysis.by_type[name].query("call == 'response'")
         count = max(_N_FINDINGS // len(analysis.tables), _MIN_FINDINGS)
@@ -60,9 +60,9 @@ class Findings:
         return ["".join(part if isinstance(part, str) else part.name for part in parts) for parts in self.sentences]
 
 
-def findings_of(analysis: Analysis) -> dict[str, Findings]:
+def findings_of(analysis: Analysis) -> dict[str, MainFindings]:
     """Give those of each outcome that has any."""
-    found = {name: Findings.of(analysis, name) for name in analysis.tables}
+    found = {name: MainFindings.of(analysis, name) for name in analysis.tables}
     return {name: own for name, own in found.items() if own.sentences}
 
 

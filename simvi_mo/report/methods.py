@@ -121,7 +121,8 @@ def _effects_on(analysis: Analysis, name: str) -> Iterator[str]:
         )
     yield "A response was called at a weighted Benjamini–Hochberg q-value below 0.05, unless subtypes explained it."
     if params["mode"] == "shrunk":
-        yield "The autoencoder's intrinsic state served only to tell subtypes apart and to let slopes vary."
+        uses = [*["join groups into types"] * (not key), "tell subtypes apart", "let slopes vary"]
+        yield f"The autoencoder's intrinsic state served only to {_listed(uses)}."
     else:
         yield f"The sizes of effects came from SIMVI's {params['mode']} regression on archetypes of the spatial state."
 

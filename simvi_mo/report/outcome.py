@@ -15,7 +15,7 @@ from simvi_mo.errors import InputError
 from simvi_mo.pl.drivers import draw_curves
 from simvi_mo.report.analysis import Analysis, ranked
 from simvi_mo.report.blocks import Block, Picture, Table
-from simvi_mo.report.findings import Findings
+from simvi_mo.report.findings import MainFindings
 
 #: Findings that get a map and a curve as a figure. The search has the maps of the others.
 _N_MAPS, _N_CURVES = 2, 4
@@ -26,7 +26,7 @@ _TYPE_COLUMNS = [
 ]  # fmt: skip
 
 
-def outcome_blocks(analysis: Analysis, name: str, findings: Findings | None) -> Iterator[Block]:
+def outcome_blocks(analysis: Analysis, name: str, findings: MainFindings | None) -> Iterator[Block]:
     if (effects := analysis.effects.get(name)) is not None:
         yield from _overviews(effects, analysis.stems[name])
         if findings:
@@ -39,7 +39,7 @@ def outcome_blocks(analysis: Analysis, name: str, findings: Findings | None) -> 
         yield _by_type(analysis, name)
 
 
-def features_by_interest(analysis: Analysis, name: str, findings: Findings | None) -> list[Any]:
+def features_by_interest(analysis: Analysis, name: str, findings: MainFindings | None) -> list[Any]:
     """Give the features that have effects: the findings', other calls by strength, and the rest by p-value."""
     table = ranked(analysis.tables[name].table)
     rest = table["call"].isin(["none", "untested"])

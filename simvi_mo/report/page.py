@@ -20,14 +20,14 @@ from simvi_mo.effects import Effects
 from simvi_mo.errors import InputError, require_effects
 from simvi_mo.pl.features import require_comparison
 from simvi_mo.pl.style import CALLS, DOUBTFUL
-from simvi_mo.report import sections
 from simvi_mo.report.analysis import Analysis
 from simvi_mo.report.blocks import Picture, Section, Table
-from simvi_mo.report.findings import Findings, findings_of
+from simvi_mo.report.findings import MainFindings, findings_of
 from simvi_mo.report.maps import Maps
 from simvi_mo.report.methods import methods
 from simvi_mo.report.outcome import features_by_interest, outcome_blocks
 from simvi_mo.report.packing import Blobs
+from simvi_mo.report.sections import checks, conditions, peaks_and_motifs, tissue
 from simvi_mo.report.verdict import judge
 
 if TYPE_CHECKING:
@@ -159,18 +159,18 @@ def write_analysis(analysis: Analysis, path: PathLike, title: str) -> dict[str, 
     return {picture.name: picture.svg for picture in pictures if picture.name}
 
 
-def _sections(analysis: Analysis, findings: Mapping[str, Findings]) -> list[Section]:
+def _sections(analysis: Analysis, findings: Mapping[str, MainFindings]) -> list[Section]:
     with plt.ioff(), plt.style.context("default"):
         parts = [
             Section(f"Effects: {name}", list(outcome_blocks(analysis, name, findings.get(name))))
             for name in analysis.tables
         ]
         if analysis.comparisons:
-            parts.append(Section("Conditions", list(sections.conditions(analysis))))
-        parts.append(Section("Tissue", list(sections.tissue(analysis))))
+            parts.append(Section("Conditions", list(conditions(analysis))))
+        parts.append(Section("Tissue", list(tissue(analysis))))
         if analysis.regulation is not None:
-            parts.append(Section("Peaks and motifs", list(sections.peaks_and_motifs(analysis, analysis.regulation))))
-        return [*parts, Section("Checks", list(sections.checks(analysis))), Section("Methods", list(methods(analysis)))]
+            parts.append(Section("Peaks and motifs", list(peaks_and_motifs(analysis, analysis.regulation))))
+        return [*parts, Section("Checks", list(checks(analysis))), Section("Methods", list(methods(analysis)))]
 
 
 def _packed(tables: Sequence[Table], blobs: Blobs, room: float) -> list[dict[str, Any]]:

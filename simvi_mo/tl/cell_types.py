@@ -20,7 +20,7 @@ def identities_of(fitted: StoredFit, types: pd.Categorical) -> Identities:
     fixed = fitted.record.joined_groups
     joined = fixed[fitted.group] if fixed.size else _joined_groups(fitted)
     # A subtype is the next finer unit: joined groups within a label, and overlapping ones within joined groups.
-    subtype = np.where(unknown, fitted.record.families[fitted.group], joined)
+    subtype = np.where(unknown, fitted.record.overlap_sets[fitted.group], joined)
     if unknown.any():
         present, own = np.unique(
             joined[unknown] if fixed.size else by_size(cross(joined[unknown])), return_inverse=True
@@ -35,7 +35,7 @@ def identities_of(fitted: StoredFit, types: pd.Categorical) -> Identities:
 
 def numbered_groups(fitted: StoredFit) -> np.ndarray:
     """Give `FitRecord.joined_groups`, numbered as `identities_of` numbers the types of these cells."""
-    joined, n_groups = cross(_joined_groups(fitted)), len(fitted.record.families)
+    joined, n_groups = cross(_joined_groups(fitted)), len(fitted.record.overlap_sets)
     ranks = np.argsort(np.argsort(-np.bincount(joined, fitted.label.codes < 0), kind="stable"))
     numbers = len(ranks) + np.arange(n_groups)  # a group without cells here is a type of its own
     numbers[fitted.group] = ranks[joined]
@@ -49,5 +49,5 @@ def _joined_groups(fitted: StoredFit) -> np.ndarray:
         return group
     within = demean(fitted.intrinsic, group)
     distances = pdist(level_means(fitted.intrinsic, group) @ whitener(gram(within, within) / len(within)))
-    distances[pdist(fitted.record.families[present, None]) == 0] = 0
+    distances[pdist(fitted.record.overlap_sets[present, None]) == 0] = 0
     return fcluster(linkage(distances, "complete"), MAX_TYPE_WIDTH, "distance")[group]

@@ -121,7 +121,7 @@ def test_a_stopped_run_resumes_with_the_bundles_that_remain(
     assert len(begun) == 3
     assert begun[0] != begun[1] == begun[2]
     assert_same_tables(tmp_path, bundled)
-    assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(bundled))
+    assert sorted(os.listdir(tmp_path)) == sorted(name for name in os.listdir(bundled) if not name.endswith(".svg"))
 
 
 def test_a_cluster_gives_the_same_tables_though_a_worker_is_killed(sheet, bundled, tmp_path, two_bundles, no_plots):

@@ -76,9 +76,9 @@ class OneType:
         relative = (sums / (sums.sum() / (self.sizes - 1).sum()) + prior) / (self.sizes - 1 + prior)
         return (np.mean(residuals**2) * relative[self.strata]) ** -0.5
 
-    def kernel(self, basis, family):
+    def kernel(self, basis, origin):
         """A field's higher moments ignore the covariates."""
-        outer = self.centre if family == "field" else self.remove
+        outer = self.centre if origin == "field" else self.remove
         return outer @ basis @ basis.T @ outer, np.square(self.remove @ basis).sum()
 
     def pvalue(self, basis, kernel, trace, z, inflation, spilled=None, ambient=0.0, scale=1.0):
@@ -143,8 +143,8 @@ def reference_pvalues(cohort, values):
             for k in (6, 18, 60)
         ]
         bases += [("field", field(position, piece, spacing)) for spacing in spacings(position, piece)]
-        families, kernels = [family for family, _ in bases], [own.kernel(basis, family) for family, basis in bases]
-        weights = [(1 if family == "learned" else 2) / families.count(family) for family in families]
+        origins, kernels = [origin for origin, _ in bases], [own.kernel(basis, origin) for origin, basis in bases]
+        weights = [(1 if origin == "learned" else 2) / origins.count(origin) for origin in origins]
         alike = (np.append(cells.strata, -1)[near[:, :18]] == cells.strata[rows, None]).mean(1)
         correlation = np.sqrt(18) * np.mean(alike / own.sizes[own.strata])
         correlation += (model.inflow[rows].sum() + model.within_kind[rows].sum()) / len(near) / 2 if model else 0
@@ -164,9 +164,9 @@ def reference_pvalues(cohort, values):
                 ambient = (0.7 * step * weight.mean()) ** 2 / variance
             by_source = [
                 own.pvalue(basis, *kernel, z, 1 + len(z) * correlation**2, spilled, ambient, scale)
-                if family == "learned"
+                if origin == "learned"
                 else own.pvalue(basis, *kernel, z, inflation, spilled, ambient)
-                for (family, basis), kernel in zip(bases, kernels, strict=True)
+                for (origin, basis), kernel in zip(bases, kernels, strict=True)
             ]
             pvalues[code, feature] = cauchy(by_source, weights)
             detected[code, feature] = (outcome[rows] > outcome[rows].min()).sum()

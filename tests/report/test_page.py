@@ -256,7 +256,7 @@ def test_a_study_shows_its_sections_control_conditions_and_links(opened, study):
 def test_effects_of_the_first_release_are_shown(opened, tmp_path):
     folder = Path(__file__).parents[1] / "formats" / "v1"
     data, effects = smo.io.read(next(folder.glob("*.h5mu"))), smo.load_effects(folder / "effects.safetensors")
-    with patch.object(sections, "checks", lambda _: []):
+    with patch("simvi_mo.report.page.checks", lambda _: []):
         smo.report.write(data, effects, tmp_path / "report.html")
     with opened(tmp_path / "report.html") as page:
         look_up(page, effects.features[0])
