@@ -125,26 +125,26 @@ def doubts_about(
 
     def again(name: str, value: object, *, in_config: bool = True) -> str:
         if command:
-            return f"simvi-mo run --{name.replace('_', '-')} {value}"
-        return f"smo.fit(data, config=smo.Config({name}={value}))" if in_config else f"smo.fit(data, {name}='{value}')"
+            return f"repeat simvi-mo run with --{name.replace('_', '-')} {value}"
+        return f"repeat smo.fit with {f'config=smo.Config({name}={value})' if in_config else f'{name}={value!r}'}"
 
     doubts = {
         Doubt(
             "Training had not converged.",
             "P-values hold, as they come from linear models, but embeddings, niches and groups may still move.",
-            f"Train for more passes over the cells: {again('epochs', epochs)}.",
+            f"To train for longer, {again('epochs', epochs)}.",
         ): not found.converged,
         Doubt(
             "Surroundings do not predict a cell's profile as a whole, so the spatial embedding is mostly noise.",
             "The tests of single features hold, and can still find a response of a few.",
-            "If you expected more, check that the positions belong to these cells, and name any sections: "
+            "If you expected more, check that the positions belong to these cells, and name the sections: "
             f"{again('library_key', 'COLUMN', in_config=False)}.",
         ): not found.surroundings_predict,
         Doubt(
             f"The intrinsic embedding, which should say only what a cell is, also holds {found.leak:.0%} of what its "
             f"surroundings do (limit: {MAX_LEAK:.0%}).",
             "P-values and drivers hold, as they are not adjusted for it, but clusters made from it may follow place.",
-            f"Before you cluster it, keep more out: {again('penalty_weight', weight)}.",
+            f"Before you cluster it, {again('penalty_weight', weight)}.",
         ): found.leak > MAX_LEAK,
         Doubt(
             f"Like cells of different batches stay apart in the intrinsic embedding (mixing: {found.batch_mixing:.2f}, "

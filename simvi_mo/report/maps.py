@@ -54,6 +54,7 @@ class Maps:
             "unit": self.mosaic.unit,
             "section": {"header": "Section"} | blobs.add_column(sections),
             "first_section": -1 if sections.nunique() <= _SECTIONS_AT_ONCE else 0,
+            "captions": [[name, *(place - self.xy.min(0)).tolist()] for name, place in self.mosaic.captions.items()],
             "labels": labels,
             "pair_colours": [BLUE, ORANGE],
             "amounts": _shades(SEQUENTIAL),

@@ -32,7 +32,7 @@ def outcome_blocks(analysis: Analysis, name: str, findings: MainFindings | None)
         if findings:
             yield from _main_responses(analysis, name, findings.leads)
     if not (analysis.tables[name].table["call"] == "response").any():
-        yield "No feature responds to its surroundings, so no effect is drawn."
+        yield "No feature responds, so no effect is drawn."
     yield _by_feature(analysis, name)
     # Effects that release 0.1.0 saved have no rows by type.
     if len(analysis.by_type[name]):

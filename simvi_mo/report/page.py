@@ -96,7 +96,8 @@ def write(
         raise InputError(f"A report is an HTML file. Give a name such as {Path(path).with_suffix('.html')}.")
     if niche_key is None and "niche" in obs_keys(data):
         niche_key = "niche"
-    named = _by_name(effects, "features")
+    outcome = getattr(effects, "params", {}).get("outcome")
+    named = _by_name(effects, outcome if isinstance(outcome, str) and outcome != "X" else "features")
     first = next(iter(named)) if len(named) == 1 else ""
     controls, comparisons = _by_name(control, first), _by_name(comparison, first)
     for each in (*named.values(), *controls.values()):

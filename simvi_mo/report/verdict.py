@@ -138,4 +138,4 @@ def _of_motifs(analysis: Analysis) -> Iterator[str]:
 
 
 def _labels_option(analysis: Analysis) -> str:
-    return analysis.say("by= of spatial_effects", "simvi-mo run --labels-key COLUMN")
+    return analysis.say("by= of spatial_effects", "--labels-key of simvi-mo run")

@@ -38,7 +38,7 @@ def test_a_sound_fit_passes_and_an_unfinished_one_does_not(adata, fx):
     assert verdict.headline == "Read these results with care"
     assert "smo.Config(epochs=30)" in verdict.doubts[0].remedy
     analysis.from_command = True
-    assert "simvi-mo run --epochs 30" in judge(analysis).doubts[0].remedy
+    assert "simvi-mo run with --epochs 30" in judge(analysis).doubts[0].remedy
 
 
 def test_each_failed_check_says_what_holds_and_gives_a_call_that_exists(small_model, monkeypatch):
@@ -47,7 +47,7 @@ def test_each_failed_check_says_what_holds_and_gives_a_call_that_exists(small_mo
     monkeypatch.setattr(smo, "fit", lambda data, **options: calls.extend(options), raising=False)
     for doubt in doubts_about(diagnostics, epochs=9):
         assert "hold" in doubt.trusted
-        eval(doubt.remedy.rpartition(": ")[2].rstrip("."), {"smo": smo, "data": None})
+        eval(f"smo.fit(None, {doubt.remedy.rpartition(' with ')[2].rstrip('.')})", {"smo": smo})
     assert calls == ["config", "library_key", "config", "labels_key"]
     for doubt in doubts_about(diagnostics, command=True, epochs=9):
         option, value = doubt.remedy.rstrip(".").split()[-2:]

@@ -167,7 +167,9 @@ class Maps {
     for (let start = 0; start < 16; start++)
       for (let at = start; at < front.length; at += 16) this.disc(pixels, front[at], larger, values[codes[front[at]]]);
     context.putImageData(image, 0, 0);
+    context.font = "24px system-ui, sans-serif";
     this.scaleBar(context);
+    if (byId("section-choice").value < 0) this.nameSections(context);
   }
 
   disc(pixels, cell, radius, value) {
@@ -180,12 +182,18 @@ class Maps {
     }
   }
 
+  nameSections(context) {
+    const { x, y, scale } = this.view;
+    context.textAlign = "center";
+    for (const [name, across, up] of this.cells.captions)
+      context.fillText(name, MAP_PIXELS / 2 + (across - x) * scale, this.height / 2 - (up - y) * scale);
+  }
+
   scaleBar(context) {
     const most = MAP_PIXELS / 4 / this.view.scale;
     const power = 10 ** Math.floor(Math.log10(most));
     const length = [5, 2, 1].find((step) => step * power <= most) * power;
     const [words, width] = [`${asText(length)} ${this.cells.unit}`, length * this.view.scale];
-    context.font = "24px system-ui, sans-serif";
     context.fillStyle = "#ffffff";
     context.fillRect(0, this.height - 32, width + context.measureText(words).width + 34, 32);
     context.fillStyle = "#000000";
