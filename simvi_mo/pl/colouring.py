@@ -112,9 +112,8 @@ class Categories:
 @dataclass
 class Scale:
     values: np.ndarray
-    mappable: ScalarMappable
-    #: The ends of the scale that values pass.
-    clipped: str
+    limits: tuple[float, float]
+    diverging: bool
     #: Cells that get a colour of their own in place of their value's, and why.
     set_apart: np.ndarray | None = None
     reason: str = ""
@@ -123,16 +122,14 @@ class Scale:
     @classmethod
     def of(cls, values: np.ndarray, *, diverging: bool = False, limits: tuple[float, float] | None = None) -> Scale:
         values = np.where(np.isfinite(values), values, np.nan)
-        known = values[~np.isnan(values)]
         if limits is None:
+            known = values[~np.isnan(values)]
             sizes = np.abs(known) if diverging else known
             low, high, highest = np.quantile(sizes, [0.005, 0.995, 1]) if len(known) else (0, 0, 0)
             low = 0 if diverging else low
             high = high if high > low else highest if highest > low else low + 1
             limits = (-high if diverging else low, high)
-        colours = DIVERGING if diverging else SEQUENTIAL
-        clipped = ["neither", "min", "max", "both"][int((known < limits[0]).any()) + 2 * int((known > limits[1]).any())]
-        return cls(values, ScalarMappable(Normalize(*limits), colours), clipped)
+        return cls(values, limits, diverging)
 
     @classmethod
     def of_effect(cls, values: np.ndarray, flagged: np.ndarray, measured: np.ndarray | None) -> Scale:
@@ -145,6 +142,16 @@ class Scale:
         scale = cls.of(values, diverging=True, limits=(-reach, reach) if reach else None)
         scale.set_apart, scale.reason = flagged, CALLS["confounded"].words
         return scale
+
+    @property
+    def mappable(self) -> ScalarMappable:
+        return ScalarMappable(Normalize(*self.limits), DIVERGING if self.diverging else SEQUENTIAL)
+
+    @property
+    def clipped(self) -> str:
+        """The ends of the scale that values pass."""
+        below, above = (self.values < self.limits[0]).any(), (self.values > self.limits[1]).any()
+        return ["neither", "min", "max", "both"][int(below) + 2 * int(above)]
 
     def of_cells(self, cells: np.ndarray) -> np.ndarray:
         return self.of_pixels(cells, np.arange(len(cells)))

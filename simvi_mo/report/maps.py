@@ -21,6 +21,8 @@ from simvi_mo.tl.outcomes import choose_outcome
 
 #: Cells × features that are mapped. They take 1 to 2 bytes each, so about as many fill the file.
 _MAX_VALUES = 10_000_000
+#: However few the cells, a feature's maps take a millisecond or two to make.
+_MAX_FEATURES = 2500
 #: Fewer cells would blur the tissue, and more would make a browser slow to redraw.
 _MIN_CELLS, _MAX_CELLS = 20_000, 100_000
 #: Shades of a colour scale: more than the eye tells apart, and odd, so that one is zero.
@@ -65,7 +67,7 @@ class Maps:
     def add_features(self, wanted: Mapping[str, Sequence[Any]], max_size: int) -> None:
         """Take each outcome's `wanted` features in turn, until the blobs would pass `max_size`."""
         turns = (name for names in zip_longest(*([name] * len(own) for name, own in wanted.items())) for name in names)
-        order = [name for name in turns if name is not None][: _MAX_VALUES // len(self.rows)]
+        order = [name for name in turns if name is not None][: min(_MAX_VALUES // len(self.rows), _MAX_FEATURES)]
         sources = {name: self._of_outcome(name, own[: order.count(name)]) for name, own in wanted.items()}
         for name in order:
             if self.blobs.size + 3 * len(self.rows) > max_size:
@@ -121,7 +123,7 @@ class Maps:
         for at, feature in enumerate(features):
             own = None if measured is None else measured[:, at].copy()
             scales = [Scale.of_effect(values[:, at], flagged, own), *([] if own is None else [Scale.of(own)])]
-            limits = [[float(f"{end:.3g}") for end in scale.mappable.get_clim()] for scale in scales]
+            limits = [[float(f"{end:.3g}") for end in scale.limits] for scale in scales]
             codes = self.blobs.add(np.concatenate([_codes(scale) for scale in scales]))
             yield {"name": str(feature), "codes": codes} | dict(zip(("effect", "measured"), limits, strict=False))
 
@@ -144,6 +146,6 @@ def _shades(colours: Colormap) -> list[str]:
 
 def _codes(scale: Scale) -> np.ndarray:
     """Give each cell's shade or, for no value, the number after the last."""
-    low, high = scale.mappable.get_clim()
+    low, high = scale.limits
     shades = np.round(((scale.values - low) / (high - low)).clip(0, 1) * (_N_SHADES - 1))
     return np.nan_to_num(shades, nan=_N_SHADES).astype(np.uint8)

@@ -19,20 +19,19 @@ class Blobs:
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.numbers))
+        self.size = 0
 
     def add(self, values: np.ndarray | list[Any]) -> Packed:
         kind = "json" if isinstance(values, list) else values.dtype.name
         raw = json.dumps(values, separators=(",", ":")).encode() if isinstance(values, list) else values.tobytes()
         # Higher levels take five times as long to save a twentieth.
         text = base64.b64encode(zlib.compress(raw, 4)).decode()
+        self.size += 0 if text in self.numbers else len(text)
         return {"id": self.numbers.setdefault(text, len(self.numbers)), "type": kind}
 
     def keep_first(self, count: int) -> None:
         self.numbers = dict(list(self.numbers.items())[:count])
+        self.size = sum(map(len, self.numbers))
 
     def add_column(self, column: pd.Series) -> Packed:
         """Give the sorted distinct values and each row's number among them. A gap has the number after the last."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _N_GROUPS = 4
 #: Enough to show whether types separate. The time of t-SNE grows faster than this number.
-_EMBEDDED_CELLS = 1500
+_EMBEDDED_CELLS = 1000
 _PEAK_COLUMNS = ["group", "peak", "log2fc", "effect", "pval", "qval"]
 _MOTIF_COLUMNS = ["group", "motif", "name", "family", "n_peaks", "log2_enrichment", "pval", "qval"]
 _LINK_COLUMNS = [

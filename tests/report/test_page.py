@@ -16,7 +16,7 @@ from pypdf import PdfReader
 
 import simvi_mo as smo
 from simvi_mo.pl.style import CALLS
-from simvi_mo.report import maps, sections
+from simvi_mo.report import maps
 from simvi_mo.report.blocks import Table
 from simvi_mo.report.packing import Blobs
 
@@ -90,7 +90,7 @@ def study(tmp_path_factory):
         "control": smo.tl.shuffled_control(mdata, "rna"),
         "comparison": smo.tl.compare(mdata, effects, sample_key="section", condition_key="arm", reference="untreated"),
     }
-    with patch.multiple(maps, _MAX_VALUES=15_000, _MIN_CELLS=1500), patch.object(sections, "_EMBEDDED_CELLS", 100):
+    with patch.multiple(maps, _MAX_VALUES=15_000, _MIN_CELLS=1500):
         return smo.report.write(mdata, {"rna": effects}, folder / "report.html", **further), effects, further
 
 
