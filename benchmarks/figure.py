@@ -1,7 +1,7 @@
 """Draw docs/figures/overview.png: SIMVI_MO_DATA=FOLDER python benchmarks/figure.py.
 
 The cortex is from Wang et al. (2018), as distributed with BASS; its labels are not used. The breast tumour and its cell
-types are from Janesick et al. (2023) and 10x Genomics. The gene shown is its strongest response.
+types are from Janesick et al. (2023) and 10x Genomics. The gene is its strongest response to a named driver.
 """
 
 import io
@@ -26,7 +26,11 @@ def main():
     smo.tl.niches(cortex)
     smo.fit(tumour)
     effects = smo.spatial_effects(tumour, by="cell_type")
-    gene = effects.table.query("call == 'response'")["r2_spatial"].idxmax()
+    gene = (
+        effects.by_type.query("call == 'response' and driver != 'unexplained'")
+        .nlargest(1, "r2_spatial")["feature"]
+        .item()
+    )
 
     figure, axes = plt.subplot_mosaic("aa;bc", figsize=(9, 6.2), height_ratios=[1, 2], layout="constrained")
     smo.pl.niches(cortex, ax=axes["a"]).set_title("Niches, found without labels", fontsize=11)

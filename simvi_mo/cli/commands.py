@@ -68,10 +68,7 @@ def apply(args: Namespace) -> None:
     keys = given_keys(data, args, model.keys.spatial_key)
     model.transform(data, modalities=modalities, one_tissue=args.one_tissue, device=args.device, **keys)
     results = _analyse(data, args, None)
-    results.analysis.notes.append(
-        f"The saved model {args.model.name} was applied to these cells. The checks and curves of the fit describe the "
-        "data on which it was trained; niches and effects were estimated here."
-    )
+    results.analysis.applied_model = args.model.name
     _publish(results, folder)
 
 

@@ -77,6 +77,8 @@ class Analysis:
     from_command: bool = False
     #: The number of cells pooled for niches, if it is known.
     niche_scale: float | None = None
+    #: The file of a model that was fitted to other data.
+    applied_model: str | None = None
 
     def say(self, in_python: str, on_command_line: str) -> str:
         return on_command_line if self.from_command else in_python
@@ -91,11 +93,9 @@ class Analysis:
 
     def params(self, name: str) -> dict[str, Any]:
         """Give an outcome's settings. One that only a cohort's totals have was estimated like the first."""
-        return (
-            self.effects[name].params
-            if name in self.effects
-            else next(iter(self.effects.values())).params | {"unit": None}
-        )
+        if name in self.effects:
+            return self.effects[name].params
+        return next(iter(self.effects.values())).params | {"unit": None}
 
     def unit(self, name: str) -> str:
         return outcome_unit(self.params(name))

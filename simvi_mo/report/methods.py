@@ -45,6 +45,8 @@ def _fit(analysis: Analysis) -> Iterator[str]:
         f"({settings.preset} preset, seed {settings.seed}), which builds on SIMVI (Dong et al., Nature Communications "
         "16, 2990, 2025)."
     )
+    if analysis.applied_model:
+        yield f"The model ({analysis.applied_model}) had been fitted to other data, as follows."
     if analysis.overall:
         yield f"The model was fitted to {analysis.overall.n_fitted:,} {noun} in patches from all samples."
     graphs = {

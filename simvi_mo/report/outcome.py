@@ -17,12 +17,15 @@ from simvi_mo.report.analysis import Analysis, ranked
 from simvi_mo.report.blocks import Block, Picture, Table
 from simvi_mo.report.findings import MainFindings
 
-#: Findings that get a map and a curve as a figure. The search has the maps of the others.
+#: An outcome's findings that get a map and a curve as a figure. The search has the maps of the others.
 _N_MAPS, _N_CURVES = 2, 4
-_DRIVER_COLUMNS = ["driver", "direction", "effect"]
+_FEATURE_COLUMNS = [
+    "feature", "call", "cell_type", "driver", "direction", "effect", "types_responding", "r2_spatial", "r2_intrinsic",
+    "pval", "qval",
+]  # fmt: skip
 _TYPE_COLUMNS = [
-    "feature", "cell_type", "n_cells", "call", *_DRIVER_COLUMNS, "lower", "upper", "driver_range", "r2_spatial", "qval",
-    "spill_share", "spill_source", "note",
+    "feature", "cell_type", "n_cells", "call", "driver", "direction", "effect", "lower", "upper", "driver_range",
+    "r2_spatial", "qval", "spill_share", "spill_source", "note",
 ]  # fmt: skip
 
 
@@ -66,7 +69,8 @@ def _main_responses(analysis: Analysis, name: str, leads: pd.DataFrame) -> Itera
     effects, stem = analysis.effects[name], analysis.stems[name]
     # A cohort's table can have features and types that the samples which are drawn lack.
     leads = leads[leads["feature"].isin(effects.features)]
-    for number, feature in enumerate(leads["feature"].unique()[:_N_MAPS], 1):
+    n_maps = _N_MAPS if len(analysis.effects) == 1 else 1
+    for number, feature in enumerate(leads["feature"].unique()[:n_maps], 1):
         measured = None if analysis.measured is None else analysis.measured.get(feature)
         caption = f"{feature}: its effect is the change from the same type in its average surroundings."
         plot = pl.effect(analysis.data, effects, feature, measured=measured)
@@ -85,33 +89,20 @@ def _main_responses(analysis: Analysis, name: str, leads: pd.DataFrame) -> Itera
 
 
 def _by_feature(analysis: Analysis, name: str) -> Table:
-    table, called = (
-        ranked(analysis.tables[name].table),
-        analysis.by_type[name].query("call not in ['none', 'untested']"),
-    )
+    called = analysis.by_type[name].query("call not in ['none', 'untested']")
     clearest = called.sort_values("pval", kind="stable").drop_duplicates(["feature", "call"])
-    table = table.merge(clearest[["feature", "call", "cell_type", *_DRIVER_COLUMNS]], "left")
-    table["types_responding"] = (
-        table["feature"].map(called.query("call == 'response'")["feature"].value_counts()).astype("Int64")
+    table = ranked(analysis.tables[name].table).merge(
+        clearest[["feature", "call", "cell_type", "driver", "direction", "effect"]], "left"
     )
-    columns = [
-        "feature",
-        "call",
-        "cell_type",
-        *_DRIVER_COLUMNS,
-        "types_responding",
-        "r2_spatial",
-        "r2_intrinsic",
-        "pval",
-        "qval",
-    ]
+    counts = called.query("call == 'response'")["feature"].value_counts()
+    table["types_responding"] = table["feature"].map(counts).astype("Int64")
     caption = (
         "Every feature, responses first, each with the type where it is clearest. Spatial R² is the share of variance "
         "within types that surroundings explain, and identity R² the share of all variance that types and covariates "
         "explain. Shaded rows vary in space, but are not responses. Click a name for its maps, or a header to sort."
     )
     whole = analysis.say("All columns are in effects.table.", f"All columns are in effects_{analysis.stems[name]}.csv.")
-    frame = _tidied(table[columns + ["note"] * (not _is_blank(table["note"]))])
+    frame = _tidied(table[_FEATURE_COLUMNS + ["note"] * (not _is_blank(table["note"]))])
     return Table(frame, caption, whole, ["feature"], name, filters=["call"], lists_features=True)
 
 

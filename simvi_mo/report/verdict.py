@@ -37,6 +37,11 @@ def judge(analysis: Analysis) -> Verdict:
         remarks += _of_calls(analysis, name)
     for name in analysis.controls:
         remarks.append(_of_control(analysis, name))
+    if analysis.applied_model:
+        remarks.append(
+            f"The saved model {analysis.applied_model} was applied to these {analysis.noun}. The checks and curves of "
+            "the fit describe the data on which it was trained; niches and effects were estimated here."
+        )
     remarks += [*_of_comparisons(analysis), *_of_identity(analysis), *_of_motifs(analysis), *analysis.notes]
     return Verdict(
         [each for each in remarks if isinstance(each, Doubt)], [each for each in remarks if isinstance(each, str)]
