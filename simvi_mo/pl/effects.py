@@ -133,7 +133,7 @@ def effect_by_group(
     """Draw the effect of one archetype of surroundings in each group of cells, with 95% intervals.
 
     A group is marked as a response only if it is called one and its interval excludes zero. The axis spans the
-    estimates that are precise or clear of zero, and an arrow marks an interval that runs off it.
+    responses and the precise estimates, and an arrow marks an interval that runs off it.
 
     Parameters
     ----------
@@ -159,7 +159,7 @@ def effect_by_group(
         raise not_found(archetype, "the archetypes", effects.archetype_weights)
     table = effects.by_group(cell_values(data, groupby).set_axis(data.obs_names), features)
     groups, places = pd.Index(table["group"].unique()), place_names(data, effects)
-    figure, axes = panels(ax, len(features), 4, (2.9, 1.8 + 0.22 * len(groups)))
+    figure, axes = panels(ax, len(features), 4, (3.1, 2.3 + 0.22 * len(groups)))
     for at, (each, feature) in enumerate(zip(axes, features, strict=True)):
         own = table[table["feature"] == feature]
         chosen = _clearest_archetype(own) if archetype is None else archetype
@@ -189,14 +189,13 @@ def _intervals(ax: Axes, table: pd.DataFrame, heights: np.ndarray, calls: np.nda
     kinds = np.where(table["confounded"], "confounded", np.where(clear, calls, "none"))
     looks = {kind: _UNCLEAR if kind in ("none", "untested") else CALLS[kind] for kind in pd.unique(kinds[~unknown])}
     if looks:
-        spanned = clear | (upper - lower <= _WIDE * np.nanmedian(upper - lower))
+        spanned = (kinds == "response") | (upper - lower <= _WIDE * np.nanmedian(upper - lower))
         ends = np.array([min(lower[spanned].min(), 0), max(upper[spanned].max(), 0)])
         left, right = ends + np.array([-1, 1]) * (0.08 * np.ptp(ends) or 1)
         ax.set_xlim(left, right)
         for edge, beyond, arrow in ((left, lower < left, "<"), (right, upper > right, ">")):
-            ax.plot(
-                np.full(beyond.sum(), edge), heights[beyond], arrow, color=_UNCLEAR.colour, markersize=4, clip_on=False
-            )
+            style: Any = {"color": _UNCLEAR.colour, "markersize": 4, "clip_on": False, "in_layout": False}
+            ax.plot(np.full(beyond.sum(), edge), heights[beyond], arrow, **style)
     for kind, look in looks.items():
         rows = (kinds == kind) & ~unknown
         ax.hlines(heights[rows], lower[rows], upper[rows], look.colour, linewidth=1.3)

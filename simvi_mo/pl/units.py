@@ -12,4 +12,4 @@ def length_unit(data: Data, spatial_key: str) -> str:
 
 def outcome_unit(params: Mapping[str, Any]) -> str:
     """Give the unit of effects with these `Effects.params`."""
-    return params.get("unit") or "the input's units"
+    return params.get("unit") or "the outcome's units"

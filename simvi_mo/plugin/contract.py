@@ -230,7 +230,7 @@ class Modality(ABC):
 
         Returns
         -------
-        A few words or a short formula. By default None, for the unit of the input.
+        A few words or a short formula. None, the default, leaves it unnamed.
 
         Examples
         --------

@@ -165,6 +165,12 @@ def test_intervals_are_those_of_by_group(adata, fx):
     np.testing.assert_allclose(np.array(drawn)[:, 1:], expected[["lower", "upper"]])
 
 
+def test_several_interval_panels_share_the_width(adata, fx):
+    figure = smo.pl.effect_by_group(adata, fx, fx.features[1:5], groupby="cell_type")
+    figure.canvas.draw()
+    assert min(ax.get_position().width for ax in figure.axes) > 0.15
+
+
 def test_a_rare_group_does_not_set_the_axis_and_only_clear_intervals_are_responses(adata, doubtful, monkeypatch):
     feature = doubtful.features[2]
     table = doubtful.by_group("section", [feature]).query("archetype == 'A2'")
