@@ -9,8 +9,8 @@ import simvi_mo as smo
 scores = yardstick("scores")
 
 
-def fitted(data, seed, **options):
-    smo.fit(data, library_key=library_key(data), config=QUIET, seed=seed, **options)
+def fitted(data, seed, config=QUIET, **options):
+    smo.fit(data, library_key=library_key(data), config=config, seed=seed, **options)
     return data
 
 
@@ -76,7 +76,7 @@ def shuffled(seeds):
             kinds = pd.factorize(adata.obs["cell_type"])[0]
             order = np.lexsort((np.random.default_rng(seed).random(adata.n_obs), kinds))
             adata.obsm["spatial"][np.argsort(kinds, kind="stable")] = adata.obsm["spatial"][order]
-            fitted(adata, seed)
+            fitted(adata, seed, QUIET | {"one_tissue": True})  # the shuffle mixes the fields of view
             for by, each in runs.items():
                 each.append(null_scores(smo.spatial_effects(adata, by=by).table))
         for by, each in runs.items():
