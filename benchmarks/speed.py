@@ -151,7 +151,7 @@ def _multiome(path):
 
 
 def multiome(seeds):
-    path = Path(os.environ["SIMVI_MO_SCRATCH"]) / f"multiome_{seeds[0]}.h5mu"
+    path = Path(os.environ["SIMVI_MO_SCRATCH"]) / f"simulated_multiome_{seeds[0]}.h5mu"
     if not path.exists():
         apart(_write_multiome, path, seeds[0])
     show(case="20,000 cells, 20,000 genes, 150,000 peaks", **apart(_multiome, path))
