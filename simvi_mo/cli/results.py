@@ -23,7 +23,7 @@ from simvi_mo.data.ownership import is_free
 from simvi_mo.data.slots import SPARE_KEY, slot_name
 from simvi_mo.effects.sums import EffectSums
 from simvi_mo.errors import InputError, not_found
-from simvi_mo.report.analysis import Analysis, ranked
+from simvi_mo.report.analysis import Analysis, by_pvalue, ranked
 from simvi_mo.report.findings import findings_of
 from simvi_mo.report.page import write_analysis
 from simvi_mo.report.verdict import judge
@@ -73,10 +73,7 @@ class Results:
             if len(rows := calls.loc[calls["call"] == "response", ["feature", "cell_type"]]):
                 yield f"effects_{stem}.drivers.csv", rows.merge(effects.drivers(rows["feature"].unique()))
             if (table := self.analysis.comparisons.get(name)) is not None:
-                yield (
-                    f"effects_{stem}.compare.csv",
-                    table.sort_values("pval", kind="stable").reset_index(names="feature"),
-                )
+                yield f"effects_{stem}.compare.csv", by_pvalue(table)
         for name in ("peaks", "motifs", "genes", "links") if self.analysis.regulation is not None else ():
             if len(table := getattr(self.analysis.regulation, name)):
                 yield f"{name}.csv", table

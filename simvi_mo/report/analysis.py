@@ -91,6 +91,11 @@ class Analysis:
     def stems(self) -> dict[str, str]:
         return file_stems(self.tables)
 
+    @property
+    def bundle_suffix(self) -> str:
+        """Stands for a bundle's number in the name of a file that goes by cell."""
+        return ".NNN" if self.overall else ""
+
     def params(self, name: str) -> dict[str, Any]:
         """Give an outcome's settings. One that only a cohort's totals have was estimated like the first."""
         if name in self.effects:
@@ -185,11 +190,20 @@ class Analysis:
 
 def ranked(table: pd.DataFrame) -> pd.DataFrame:
     """Give `table` or `by_type` with responses first, strongest first, and each call beside its feature."""
-    table = table if "feature" in table else table.rename_axis("feature").reset_index()
-    table = table.sort_values("r2_spatial", ascending=False, kind="stable")
+    table = _with_features(table).sort_values("r2_spatial", ascending=False, kind="stable")
     table = table.sort_values("call", key=lambda calls: calls.astype(object).map(_ORDER_OF_CALLS), kind="stable")
     first = [name for name in ("feature", "cell_type", "call", "r2_spatial") if name in table]
     return table[list(dict.fromkeys([*first, *table]))].reset_index(drop=True)
+
+
+def by_pvalue(comparison: pd.DataFrame) -> pd.DataFrame:
+    """Give a result of `tl.compare` with the clearest differences first."""
+    return _with_features(comparison).sort_values("pval", kind="stable")
+
+
+def _with_features(table: pd.DataFrame) -> pd.DataFrame:
+    """A table by feature has the names in its index, and one by type in a column."""
+    return table if "feature" in table else table.reset_index(names="feature")
 
 
 def _with_sizes(effects: HasTables) -> pd.DataFrame:

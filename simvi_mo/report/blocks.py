@@ -48,7 +48,7 @@ class Picture:
         figure, drawn = plot.get_figure() if isinstance(plot, Axes) else plot, io.StringIO()
         assert isinstance(figure, Figure)
         for layer in (layer for ax in figure.axes for layer in ax.collections if layer.get_rasterized()):
-            layer.set_antialiased(False)  # soft edges would make the image five times as large
+            layer.set_antialiased(False)  # soft edges would make the image several times as large
         # Laid out here, once. To find its own bounds, savefig would rasterise every layer twice.
         if engine := figure.get_layout_engine():
             engine.execute(figure)

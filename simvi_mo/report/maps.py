@@ -104,14 +104,13 @@ class Maps:
                 )
 
     def _how_to_draw(self, name: str) -> str:
-        number = ".NNN" * bool(self.analysis.overall)
-        saved = f"effects_{self.analysis.stems[name]}{number}.safetensors"
+        saved = f"effects_{self.analysis.stems[name]}{self.analysis.bundle_suffix}.safetensors"
         return "In Python, smo.pl.effect(data, effects, feature) draws any feature" + self.analysis.say(
             ".", f", given the annotated file and smo.load_effects('{saved}')."
         )
 
     def _labels(self, header: str, labels: pd.Series, palette: Sequence[str]) -> Packed:
-        colours = pd.Series(list(Categories.of(labels, palette=palette).colours[self.rows]))
+        colours = Categories.of(labels, palette=palette).colours[self.rows]
         drawn = labels.iloc[self.rows].reset_index(drop=True)
         firsts = drawn.dropna().drop_duplicates().sort_values().index
         return {"header": header, "colours": list(map(to_hex, colours[firsts]))} | self.blobs.add_column(drawn)
@@ -128,7 +127,7 @@ class Maps:
             yield {"name": str(feature), "codes": codes} | dict(zip(("effect", "measured"), limits, strict=False))
 
     def _measured(self, name: str, features: Sequence[Any]) -> np.ndarray | None:
-        """Give None if the outcome was passed as values, or has changed since."""
+        """Give None if the outcome's values are no longer at hand."""
         analysis = self.analysis
         with suppress(InputError):
             if (outcome := analysis.outcome(name)) is not None:

@@ -24,7 +24,7 @@ class Blobs:
     def add(self, values: np.ndarray | list[Any]) -> Packed:
         kind = "json" if isinstance(values, list) else values.dtype.name
         raw = json.dumps(values, separators=(",", ":")).encode() if isinstance(values, list) else values.tobytes()
-        # Higher levels take five times as long to save a twentieth.
+        # A fast level, as a page has thousands of these.
         text = base64.b64encode(zlib.compress(raw, 4)).decode()
         self.size += 0 if text in self.numbers else len(text)
         return {"id": self.numbers.setdefault(text, len(self.numbers)), "type": kind}

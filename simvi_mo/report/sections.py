@@ -13,7 +13,7 @@ from simvi_mo.diagnostics import checks_of
 from simvi_mo.effects.calls import Q_THRESHOLD
 from simvi_mo.pl.features import condition_names
 from simvi_mo.pl.space import draw_niches
-from simvi_mo.report.analysis import Analysis
+from simvi_mo.report.analysis import Analysis, by_pvalue
 from simvi_mo.report.blocks import Block, Heading, Picture, Table
 from simvi_mo.tl.clusters import states_settings
 from simvi_mo.tl.description import Description
@@ -37,9 +37,8 @@ def conditions(analysis: Analysis) -> Iterator[Block]:
         (reference, group), stem = condition_names(table), analysis.stems[name]
         caption = f"{name}: each feature's effect, as a mean over patients, where the conditions differ most clearly."
         yield Picture.of(pl.comparison(table), caption, f"conditions_{stem}")
-        rows = (table if "feature" in table else table.rename_axis("feature").reset_index()).sort_values("pval")
         headers = {"effect_reference": f"effect in {reference}", "effect_group": f"effect in {group}"}
-        rows = rows[["feature", "cell_type", "driver", *headers, "pval", "qval"]].rename(columns=headers)
+        rows = by_pvalue(table)[["feature", "cell_type", "driver", *headers, "pval", "qval"]].rename(columns=headers)
         meaning = f"{group} against {reference}, with patients as replicates. Effects are in {analysis.unit(name)}."
         whole = analysis.say("", f"All columns are in effects_{stem}.compare.csv.")
         yield Table(rows, f"{name}: {meaning}", whole, ["feature"], name, meaning, ["cell_type", "driver"])
@@ -53,7 +52,7 @@ def tissue(analysis: Analysis) -> Iterator[Block]:
     if analysis.niche_key is not None and analysis.niches is not None:
         plot = draw_niches(data, analysis.niche_key, analysis.niches["name"].to_dict(), None, analysis.fit_key, None)
         yield Picture.of(plot, f"Niches: regions whose {noun} have like surroundings.", "niches")
-        whole = analysis.say("", f"The niche of each is in cells{'.NNN' * bool(analysis.overall)}.csv.")
+        whole = analysis.say("", f"The niche of each is in cells{analysis.bundle_suffix}.csv.")
         yield _places(analysis.niches, "niche", "What each niche is made of.", whole)
     if analysis.markers:
         yield Table(pd.DataFrame(analysis.markers.items(), columns=["group", "markers"]), "What marks each group.")

@@ -11,7 +11,7 @@ from scipy import stats
 from simvi_mo.diagnostics import Doubt, doubts_about
 from simvi_mo.effects.calls import Q_THRESHOLD
 from simvi_mo.pl.features import condition_names
-from simvi_mo.report.analysis import Analysis
+from simvi_mo.report.analysis import Analysis, by_pvalue
 from simvi_mo.vae.objective import PENALTY_WEIGHTS
 
 MAX_FLAGGED_CELLS, MAX_DOUBTFUL_CALLS, MAX_FALSE_POSITIVES = 0.2, 0.5, 0.1
@@ -109,8 +109,9 @@ def _of_control(analysis: Analysis, name: str) -> Doubt | str:
 
 def _of_comparisons(analysis: Analysis) -> Iterator[str]:
     for name, table in analysis.comparisons.items():
-        differing = table[table["qval"] < Q_THRESHOLD].sort_values("pval")
-        features, (reference, group) = differing.get("feature", differing.index).unique(), condition_names(table)
+        rows = by_pvalue(table)
+        features = rows.loc[rows["qval"] < Q_THRESHOLD, "feature"].unique()
+        reference, group = condition_names(table)
         sizes = [f" ({count} patients)" for count in table.attrs.get("n_patients", [])] or ["", ""]
         clearest = f" The clearest: {', '.join(map(str, features[:_N_NAMED]))}." * (len(features) > 0)
         yield (
