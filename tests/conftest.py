@@ -2,9 +2,25 @@ import os
 from pathlib import Path
 from unittest.mock import patch
 
+import numba
 import pytest
+import torch
 
 import simvi_mo as smo
+from simvi_mo._utils.torch_defaults import torch_threads_kept
+
+
+def pytest_sessionstart():
+    """Start numba's pool now, or whichever test first calls scanpy would change the rounding of all later fits."""
+    with torch_threads_kept():
+        numba.get_num_threads()
+
+
+@pytest.fixture(autouse=True)
+def threads_stay_as_they_were():
+    before = torch.get_num_threads()
+    yield
+    assert torch.get_num_threads() == before
 
 
 @pytest.fixture(scope="session")

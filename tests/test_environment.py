@@ -29,12 +29,19 @@ smo.fit(data, config={"epochs": 1})
 smo.spatial_effects(data)
 assert state() == before and before[0] == 1
 """
+SCANPY_BEFORE_TORCH = """
+import simvi_mo as smo
+
+data = smo.datasets.simulate(200, 20, 0, n_proteins=0)
+smo.tl.differential(data, groupby="cell_type", group=data.obs["cell_type"].iloc[0], method="t-test")
+import torch
+assert torch.get_num_threads() == 1
+"""
 
 
-def test_one_thread_stays_one_thread(tmp_path):
-    subprocess.run(
-        [sys.executable, "-c", SNAPSHOTS], cwd=tmp_path, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True
-    )
+@pytest.mark.parametrize("script", [SNAPSHOTS, SCANPY_BEFORE_TORCH], ids=["analysis", "scanpy's test"])
+def test_one_thread_stays_one_thread(tmp_path, script):
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
 
 
 def test_two_threads_repeat_themselves_and_agree_with_one(small_tissue, monkeypatch):

@@ -23,3 +23,13 @@ def plain_torch() -> Iterator[None]:
             yield
     finally:
         torch.set_default_dtype(before)
+
+
+@contextmanager
+def torch_threads_kept() -> Iterator[None]:
+    """For code with numba's parallel loops. Their first run resets the number of OpenMP threads, which torch shares."""
+    before = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

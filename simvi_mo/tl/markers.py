@@ -189,12 +189,15 @@ def _depths(matrix: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _scanpy_test(comparison: Comparison, method: str, *, take_logs: bool) -> pd.DataFrame:
     import scanpy as sc
 
+    from simvi_mo._utils.torch_defaults import torch_threads_kept
+
     matrix, rows, exposure = comparison.matrix, comparison.rows, comparison.exposure
     blocks = (sparse.diags(1 / exposure[part]) @ block for part, block in row_blocks(matrix, rows, "Normalising"))
     values = sparse.vstack([(block.log1p() if take_logs else block).astype(np.float32) for block in blocks], "csr")
     adata = AnnData(values)
     adata.obs["side"] = pd.Categorical(np.where(comparison.in_group, "group", "reference"))
-    sc.tl.rank_genes_groups(adata, "side", groups=["group"], reference="reference", method=method)
+    with torch_threads_kept():
+        sc.tl.rank_genes_groups(adata, "side", groups=["group"], reference="reference", method=method)
     table = sc.get.rank_genes_groups_df(adata, "group").set_index("names").loc[adata.var_names]
     table = table.rename(columns={"logfoldchanges": "log2fc", "pvals": "pval", "scores": "score"})
     return table[["log2fc", "pval", "score"]].astype(float)
