@@ -14,7 +14,9 @@ _REPLICATE_CELLS, _REPLICATE_STARTS, _N_REPLICATES, _COMPARED_CELLS = 800, 6, 24
 _TOLERANCE = 0.005
 #: The search ends this far beyond the best number, or at the most that a legend can tell apart.
 _PATIENCE, MAX_NICHES = 6, 30
-_MIN_CELLS_PER_NICHE = 10
+#: The mean niche holds this many cells, and this share of those pooled. Smaller ones are patches of smoothed noise,
+#: on which the replicates of a small tissue agree because they share it.
+_MIN_CELLS_PER_NICHE, _MIN_SHARE_OF_SCALE = 10, 0.5
 
 
 @plain_torch()
@@ -37,7 +39,7 @@ def assign_regions(points: np.ndarray, regions: np.ndarray) -> np.ndarray:
 
 
 @plain_torch()
-def stable_number(points: np.ndarray, tile: np.ndarray, seed: int) -> int:
+def stable_number(points: np.ndarray, tile: np.ndarray, scale: float, seed: int) -> int:
     """Choose the number of regions on which fits to resampled tissue agree most, for the detail that it gives.
 
     Whole tiles are resampled, as pooling gives neighbours the same noise.
@@ -48,7 +50,8 @@ def stable_number(points: np.ndarray, tile: np.ndarray, seed: int) -> int:
     samples = np.repeat(replicates, _REPLICATE_STARTS, axis=0)
     compared = points[subsample(np.arange(len(points)), _COMPARED_CELLS, seed)]
     score = {1: 0.0}
-    for number in range(2, min(MAX_NICHES, len(points) // _MIN_CELLS_PER_NICHE) + 1):
+    resolved = max(int(len(points) / (_MIN_SHARE_OF_SCALE * scale)), 2)
+    for number in range(2, min(MAX_NICHES, len(points) // _MIN_CELLS_PER_NICHE, resolved) + 1):
         labels = Mixtures.fit(samples, number, seed).best(_REPLICATE_STARTS).labels(compared)
         # Any tissue can be halved in a stable way. The factor is the share of pairs that equal regions would part.
         score[number] = mean_rand_index(labels) * (1 - 1 / number)

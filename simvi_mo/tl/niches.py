@@ -59,7 +59,8 @@ def niches(
     fitted = read_fit(data, fit_key)
     ownership.require_free_column(data, key_added)
     points = niche_points(data, fitted, scale, fit_key)
-    write_niches(data, fitted, points, learn_niches(data, fitted, points, n_niches, fit_key, seed), key_added, fit_key)
+    regions = learn_niches(data, fitted, points, scale, n_niches, fit_key, seed)
+    write_niches(data, fitted, points, regions, key_added, fit_key)
     labels = data.obs[key_added].copy()
     labels.attrs["scale"] = scale or fitted.record.niche_scale
     return labels
@@ -71,7 +72,13 @@ def niche_points(data: access.Data, fitted: StoredFit, scale: float | None, fit_
 
 
 def learn_niches(
-    data: access.Data, fitted: StoredFit, points: np.ndarray, n_niches: int | None, fit_key: str | None, seed: int
+    data: access.Data,
+    fitted: StoredFit,
+    points: np.ndarray,
+    scale: float | None,
+    n_niches: int | None,
+    fit_key: str | None,
+    seed: int,
 ) -> np.ndarray:
     """Give the regions, which also serve for other cells that the same model embedded."""
     from simvi_mo.closed_form.regions import learn_regions, stable_number
@@ -82,7 +89,8 @@ def learn_niches(
             f"n_niches is {n_niches!r}. Choose from 1 to {len(rows):,}, the cells with neighbours, or None."
         )
     whole = _outside_fragments(connected_components(read_graph(data, fit_key), directed=False)[1][rows])
-    number = int(n_niches or stable_number(points[whole], fitted.tile[rows][whole], seed))
+    pooled = scale or fitted.record.niche_scale or 1  # files of version 1 do not say
+    number = int(n_niches or stable_number(points[whole], fitted.tile[rows][whole], pooled, seed))
     return learn_regions(points, whole, number, seed)
 
 

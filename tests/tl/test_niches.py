@@ -52,6 +52,12 @@ def test_follicles_two_spots_wide_show_unless_a_wider_scale_is_asked_for(follicl
     np.testing.assert_array_equal(adata.obsm["X_niche"], follicles.obsm["X_niche"])
 
 
+def test_a_small_tissue_is_not_cut_into_patches_of_smoothed_noise():
+    adata = smo.datasets.simulate(400, 60, 0, n_proteins=0)["rna"].copy()
+    smo.fit(adata, config=QUICK)
+    assert 2 <= smo.tl.niches(adata).nunique() <= 5
+
+
 def test_the_scale_grows_with_noise_and_on_spots_stays_within_the_range_of_the_structure():
     assert scale_for(0.7, 0.65, False) < scale_for(0.45, 0.4, False) < scale_for(0.2, 0.18, False)
     assert scale_for(0.35, 0.15, True) < scale_for(0.7, 0.65, True) < scale_for(0.35, 0.15, False)

@@ -74,9 +74,8 @@ def _fit(args: Namespace, samples: Sequence[Sample], unfinished: Unfinished, run
     model = fit_with_options(data, Namespace(**vars(args) | {"library_key": reading.library_key(args)}))
     fitted = read_fit(data)
     logger.info("Finding niches")
-    regions = learn_niches(
-        data, fitted, niche_points(data, fitted, args.niche_scale, None), args.niches, None, args.seed
-    )
+    points = niche_points(data, fitted, args.niche_scale, None)
+    regions = learn_niches(data, fitted, points, args.niche_scale, args.niches, None, args.seed)
 
     whole = WholeCohort(sum(n_cells), numbered_groups(fitted), fitted.record.widened)
     plan = CohortPlan(panel, bundles, n_cells, whole, regions, data.n_obs)
